@@ -1,0 +1,1 @@
+"""The mmsep daemon: a socket service and the worker process that holds the models."""

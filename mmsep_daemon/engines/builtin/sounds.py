@@ -1,0 +1,10 @@
+"""The sounds that the built-in separator knows, and the training labels that each covers."""
+
+import tomllib
+from pathlib import Path
+
+
+def known_sounds() -> dict[str, list[str]]:
+    table = tomllib.loads(Path(__file__).with_name("sounds.toml").read_text("utf-8"))
+    groups: dict[str, list[str]] = table["groups"]
+    return groups | {name: [name] for name in table["single"]}

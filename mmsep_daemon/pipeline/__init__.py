@@ -1,0 +1,1 @@
+"""From a region of a recording to stems: windows, levels, rendering and crossfades."""

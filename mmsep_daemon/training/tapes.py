@@ -1,0 +1,136 @@
+"""A training set in the form that the mixer wants: looped tapes of one length.
+
+A tape holds clips of one label and one group (a recording or a speaker), with short gaps.
+"""
+
+import csv
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mmsep_daemon.engines.builtin.bands import RATE
+
+TAPE_FRAMES = 15 * RATE
+VALIDATION_SHARE = 16  # one group in this many
+FEWEST_GROUPS_TO_VALIDATE = 10
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Clip:
+    path: Path
+    label: str
+    family: str
+    group: str
+    source_rate: int
+
+
+@dataclass(frozen=True)
+class Tape:
+    samples: Tensor  # (TAPE_FRAMES,) float16, at unit RMS
+    label: str
+    family: str
+    group: str
+    seconds: float  # of different sound in the whole group
+    bandwidth_hz: float
+
+
+def read_clips(folders: Sequence[Path]) -> list[Clip]:
+    """The `train` rows of each folder's `manifest.tsv`. No other split is ever opened."""
+    clips = []
+    for folder in folders:
+        with (folder / "manifest.tsv").open(encoding="utf-8-sig", newline="") as file:
+            clips += [
+                Clip(folder / r["path"], r["label"], r["family"], r["group"], int(r["source_rate"]))
+                for r in csv.DictReader(file, delimiter="\t")
+                if r["split"] == "train"
+            ]
+    return clips
+
+
+def validation_groups(clips: Sequence[Clip]) -> set[str]:
+    """Some groups of each label that can spare them, chosen by a hash of their names."""
+    groups = defaultdict(set)
+    for clip in clips:
+        groups[clip.label].add(clip.group)
+    chosen = set()
+    for names in groups.values():
+        if len(names) >= FEWEST_GROUPS_TO_VALIDATE:
+            ranked = sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())
+            chosen.update(ranked[: max(1, len(ranked) // VALIDATION_SHARE)])
+    return chosen
+
+
+def record_tapes(clips: Sequence[Clip]) -> list[Tape]:
+    groups = defaultdict(list)
+    for clip in clips:
+        groups[clip.label, clip.group].append(clip)
+    with ThreadPoolExecutor() as pool:
+        recorded = pool.map(_record_group, groups.values(), range(len(groups)))
+        return [tape for tapes in recorded for tape in tapes]
+
+
+def _record_group(clips: list[Clip], seed: int) -> list[Tape]:
+    rng = np.random.default_rng(seed)
+    signals = [signal for clip in clips if (signal := _decode(clip.path)).any()]
+    if not signals:
+        return []
+    frames = sum(map(len, signals))
+    count = -(-frames // TAPE_FRAMES)
+    joined = np.zeros(count * TAPE_FRAMES, np.float32)
+    position = 0
+    for index in cycle(rng.permutation(len(signals))):
+        if position >= len(joined):
+            break
+        signal = signals[index][: len(joined) - position]
+        joined[position : position + len(signal)] = signal
+        position += len(signal) + _gap(len(signal), rng)
+    tapes = joined.reshape(count, TAPE_FRAMES)
+    fade = np.linspace(0, 1, RATE // 100)  # so that the loop's seam does not click
+    tapes[:, : len(fade)] *= fade
+    tapes[:, -len(fade) :] *= fade[::-1]
+    first = clips[0]
+    bandwidth_hz = min(RATE, *(clip.source_rate for clip in clips)) / 2
+    return [
+        Tape(
+            torch.from_numpy((tape / tape.std()).astype(np.float16)),
+            first.label,
+            first.family,
+            first.group,
+            frames / RATE,
+            bandwidth_hz,
+        )
+        for tape in tapes
+        if tape.std() > 0
+    ]
+
+
+def _gap(clip_frames: int, rng: np.random.Generator) -> int:
+    """Frames of silence after a clip. Ambiences often run on; events are sometimes far apart."""
+    if clip_frames > 4.5 * RATE:
+        return int(max(0, rng.uniform(-0.5, 0.6)) * RATE)
+    return int(rng.uniform(0.03, 2.5 if rng.random() < 0.1 else 0.6) * RATE)
+
+
+def _decode(path: Path) -> NDArray[np.float32]:
+    """The first channel at `RATE`; nothing if the file is damaged."""
+    import soundfile  # here, so that the training loop runs where only torch is installed
+    import soxr
+
+    try:
+        samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
+    except soundfile.LibsndfileError as error:
+        log.warning("Skipping %s: %s", path, error.error_string)
+        return np.zeros(0, np.float32)
+    return np.asarray(soxr.resample(samples[:, 0], rate, RATE))

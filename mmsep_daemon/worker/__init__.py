@@ -1,0 +1,1 @@
+"""The process that holds the models and runs the pipeline."""

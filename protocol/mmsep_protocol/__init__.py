@@ -1,0 +1,1 @@
+"""What clients and the daemon share: messages, errors, framing, times and the connection file."""

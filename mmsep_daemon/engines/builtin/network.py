@@ -12,6 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils import fuse_conv_bn_eval
 
 from mmsep_daemon.engines.builtin.bands import BANDS
 
@@ -175,6 +176,16 @@ class Separator(nn.Module):
         )
         self.refines = nn.ModuleList([*(Residual(c) for c in reversed(middle)), nn.SiLU()])
         self.output = nn.Linear(first, 2)
+
+    def folded(self) -> "Separator":
+        """Itself, with each batch norm folded into its convolution. It can no longer be trained."""
+        for module in list(self.eval().modules()):
+            if isinstance(module, Conv) and isinstance(module.norm, nn.BatchNorm2d):
+                module.conv, module.norm = (
+                    fuse_conv_bn_eval(module.conv, module.norm),
+                    nn.Identity(),
+                )
+        return self
 
     def listen(self, power: Tensor) -> Scene:
         """`power` is `(batch, frames, BANDS)`, at any level, with whole tokens of frames."""

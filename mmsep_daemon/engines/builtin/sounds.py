@@ -1,9 +1,11 @@
 """The sounds that the built-in separator knows, and the training labels that each covers."""
 
 import tomllib
+from functools import cache
 from pathlib import Path
 
 
+@cache
 def known_sounds() -> dict[str, list[str]]:
     table = tomllib.loads(Path(__file__).with_name("sounds.toml").read_text("utf-8"))
     groups: dict[str, list[str]] = table["groups"]

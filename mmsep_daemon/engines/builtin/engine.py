@@ -1,0 +1,103 @@
+"""The built-in separator behind the engine interface."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from mmsep_daemon.engines.builtin.bands import BINS, HOP, N_FFT, RATE, band_matrix, band_of_bin
+from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
+from mmsep_daemon.engines.builtin.lexicon import Lexicon
+from mmsep_daemon.engines.builtin.network import FRAMES_PER_TOKEN
+from mmsep_daemon.engines.device import has_bfloat16
+from mmsep_daemon.engines.interface import Check, Mask, Needs, Query, Window
+from mmsep_daemon.engines.stft import stft
+from mmsep_protocol.errors import Code, MmsepError
+
+WEIGHTS = Path(__file__).parent / "weights" / "separator.safetensors"
+BANDWIDTH_HZ = 20_000  # that of the training data
+DB_PER_LOGIT = 10  # how fast a sound is turned down as the network's doubt of it grows
+ABSENT_DB = -40
+
+
+class BuiltinEngine:
+    name = "builtin"
+    needs = Needs(RATE, level_rms=0.1)
+
+    def __init__(self, device: torch.device, weights: Path = WEIGHTS) -> None:
+        self.device = device.type
+        checkpoint = Checkpoint.load(weights)
+        dtype = torch.bfloat16 if device.type == "cpu" and has_bfloat16(device) else torch.float32
+        self.network = checkpoint.network.folded().to(device, dtype)
+        self.absent_below = checkpoint.absent_below
+        self.bands = band_matrix()
+        upper_hz = (band_of_bin().bincount().cumsum(0) - 0.5) * RATE / N_FFT
+        self.upper_hz = upper_hz[upper_hz <= BANDWIDTH_HZ]
+        self._lexicon = Lexicon.load()
+
+    def open(self, queries: Sequence[Query], seed: int) -> "BuiltinRun":
+        return BuiltinRun(self, [self._understand(query) for query in queries])
+
+    def _understand(self, query: Query) -> tuple[Sequence[str], Sequence[str]]:
+        meaning = self._lexicon.read(query.text)
+        unwanted = meaning.unwanted
+        if query.negative:
+            negative = self._lexicon.read(query.negative)
+            if negative.unwanted:
+                raise MmsepError(
+                    Code.UNKNOWN_QUERY,
+                    f'The negative "{query.negative}" holds an exception of its own. '
+                    "Just list the sounds to leave out.",
+                )
+            unwanted += negative.wanted
+        if both := set(meaning.wanted) & set(unwanted):
+            raise MmsepError(
+                Code.UNKNOWN_QUERY,
+                f'The built-in model takes both the query and its negative to mean "{min(both)}". '
+                "Leave the negative out, or name another sound in it.",
+            )
+        return meaning.wanted, unwanted
+
+
+class BuiltinRun:
+    """The network finds one sound at a time. A query for several gets the sum of their masks."""
+
+    def __init__(
+        self, engine: BuiltinEngine, meanings: Sequence[tuple[Sequence[str], Sequence[str]]]
+    ) -> None:
+        self._engine = engine
+        self._queries = len(meanings)
+        sounds = engine.network.config.sounds
+        self._parts = [
+            (
+                index,
+                torch.tensor([[sounds.index(sound)]], device=engine.device),
+                torch.tensor([[[name in unwanted for name in sounds]]], device=engine.device),
+            )
+            for index, (wanted, unwanted) in enumerate(meanings)
+            for sound in wanted
+        ]
+
+    @torch.inference_mode()
+    def step(self, window: Window, check: Check) -> Mask:
+        gains = torch.stack([self._gains(group, check) for group in window.groups])
+        upper_hz = self._engine.upper_hz
+        return Mask(gains[..., : len(upper_hz)], HOP / RATE, upper_hz)
+
+    def _gains(self, group: Tensor, check: Check) -> Tensor:
+        """`(queries, frames, BANDS)`, from the channels' summed power: their sum could cancel."""
+        engine = self._engine
+        spectrum = stft(group, HOP)[..., :BINS]
+        power = (spectrum.real.square() + spectrum.imag.square()).sum(0) @ engine.bands
+        frames = len(power)
+        power = F.pad(power, (0, 0, 0, -frames % FRAMES_PER_TOKEN)).to(engine.device)
+        scene = engine.network.listen(power[None])
+        doubt = (engine.absent_below - engine.network.presence(scene)).clamp(min=0)
+        gate = 10 ** ((-DB_PER_LOGIT * doubt).clamp(min=ABSENT_DB) / 20)
+        gains = power.new_zeros(self._queries, *power.shape)
+        for index, wanted, unwanted in self._parts:
+            check()
+            gains[index] += engine.network.mask(scene, wanted, unwanted)[0, 0] * gate[0, wanted]
+        return gains[:, :frames].clamp(max=1).cpu()

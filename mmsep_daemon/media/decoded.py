@@ -1,0 +1,146 @@
+"""Compressed audio and the sound tracks of video files, through PyAV.
+
+Such files state their length loosely and cannot all be entered at an exact sample. So the track
+is decoded from its start, and the part that is wanted is kept in a temporary file.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from fractions import Fraction
+from itertools import chain
+from pathlib import Path
+
+import av
+import numpy as np
+
+from mmsep_daemon.media.pcm import Audio, read_frames
+from mmsep_daemon.media.source import Tags, unreadable
+from mmsep_daemon.media.speakers import mask_of
+from mmsep_protocol.errors import MmsepError
+from mmsep_protocol.messages import MAX_HOURS
+from mmsep_protocol.times import Timecode, parse_fps, parse_time
+
+# Without both lists, a playlist or a concat script under any name opens other files and URLs.
+LOCAL_MEDIA_ONLY = {
+    "protocol_whitelist": "file",
+    "format_whitelist": "aac,ac3,aiff,amr,ape,asf,avi,caf,dts,dv,eac3,flac,flv,matroska,mov,mp3,"
+    "mpeg,mpegts,mxf,ogg,w64,wav,wv",
+}
+GAP_S = 0.05  # Timestamps wander by less than this; more is a hole in the track.
+MAX_PADDING_FRAMES = 2048  # what an encoder adds to fill its last packet
+
+
+class DecodedFile:
+    def __init__(self, path: Path, scratch: Path) -> None:
+        self._path = path
+        self.warnings: list[str] = []
+        try:
+            self._container = av.open(
+                str(path), container_options=LOCAL_MEDIA_ONLY, metadata_errors="replace"
+            )
+        except av.FFmpegError:
+            raise unreadable(path, "it is not audio or video in a known format") from None
+        try:
+            self._open_track()
+        except BaseException:
+            self._container.close()
+            raise
+        self._kept = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        self._kept_from = 0
+
+    def _open_track(self) -> None:
+        tracks = self._container.streams.audio
+        if not tracks:
+            raise unreadable(self._path, "it has no sound track")
+        if len(tracks) > 1:
+            self.warnings.append(
+                f"{self._path.name} has {len(tracks)} sound tracks, and the first was used."
+            )
+        self._track = tracks[0]
+        frames = self._decode()
+        first = next(frames, None)
+        if first is None:
+            raise unreadable(self._path, "it holds no samples")
+        self._frames = chain([first], frames)
+        self.rate: int = first.sample_rate
+        self.channels: int = first.layout.nb_channels
+        self.tags = self._read_tags(mask_of([channel.name for channel in first.layout.channels]))
+        # Sound and picture share the file's origin, so a track that starts late is led by silence.
+        self._origin_s = first.time or 0.0
+        if self._container.streams.video and self._container.start_time is not None:
+            self._origin_s = min(self._origin_s, self._container.start_time / av.time_base)
+
+    def _read_tags(self, speaker_mask: int) -> Tags:
+        owners = (*self._container.streams, self._container)
+        label = next((o.metadata["timecode"] for o in owners if "timecode" in o.metadata), "")
+        pictures = self._container.streams.video
+        with suppress(MmsepError):
+            fps = parse_fps(str(pictures[0].guessed_rate) if pictures else "")
+            if isinstance(timecode := parse_time(label), Timecode):
+                reference = round(timecode.to_seconds(fps) * self.rate)
+                return Tags(speaker_mask, reference, fps, timecode.drop)
+        return Tags(speaker_mask)
+
+    def prepare(self, start: int, end: int | None, check: Callable[[], None]) -> int:
+        self._kept_from = start
+        position = 0
+        for block in self._blocks():
+            check()
+            self._kept.write(block[max(0, start - position) :].tobytes())
+            position += len(block)
+            if end is not None and position >= end + MAX_PADDING_FRAMES:
+                return end
+        if "mov" in self._container.format.name and self._track.duration and self._track.time_base:
+            stop = ((self._track.start_time or 0) + self._track.duration) * self._track.time_base
+            stated = round((stop - Fraction(self._origin_s)) * self.rate)
+            if 0 < position - stated < MAX_PADDING_FRAMES:
+                position = stated
+            elif stated - position > self.rate // 2:
+                self.warnings.append(
+                    f"{self._path.name} is shorter than its header says: it ends at {position / self.rate:.3f} s."
+                )
+        return position if end is None else min(end, position)
+
+    def read(self, start: int, frames: int) -> Audio:
+        return read_frames(self._kept, start - self._kept_from, frames, self.channels)
+
+    def close(self) -> None:
+        self._container.close()
+        self._kept.close()
+
+    def _decode(self) -> Iterator[av.AudioFrame]:
+        seconds = 0.0
+        try:
+            for frame in self._container.decode(self._track):
+                seconds += frame.samples / frame.sample_rate
+                yield frame
+        except av.FFmpegError as error:
+            cause = f"its sound is damaged at {seconds:.1f} s ({error.strerror})"
+            raise unreadable(self._path, cause) from None
+
+    def _blocks(self) -> Iterator[Audio]:
+        """`(frames, channels)`, one after another from the file's origin."""
+        to_float = av.AudioResampler("flt")
+        position, holes = 0, 0
+        for frame in self._frames:
+            if (frame.sample_rate, frame.layout.nb_channels) != (self.rate, self.channels):
+                cause = f"its rate or channel count changes at {position / self.rate:.1f} s"
+                raise unreadable(self._path, cause)
+            late = round(((frame.time or 0.0) - self._origin_s) * self.rate) - position
+            if position + late > MAX_HOURS * 3600 * self.rate:
+                raise unreadable(self._path, f"its timestamps run past {MAX_HOURS} hours")
+            if late > (GAP_S * self.rate if position else 0):
+                if position and (holes := holes + 1) == 1:
+                    self.warnings.append(
+                        f"The sound track has holes, the first at {position / self.rate:.3f} s. "
+                        "They stay as silence, which keeps what follows in sync."
+                    )
+                for done in range(0, late, self.rate):
+                    yield np.zeros((min(self.rate, late - done), self.channels), np.float32)
+                position += late
+            for converted in to_float.resample(frame):
+                yield (
+                    converted.to_ndarray().reshape(-1, self.channels).astype(np.float32, copy=False)
+                )
+                position += converted.samples

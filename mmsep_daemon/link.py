@@ -1,0 +1,54 @@
+"""What the service and its worker say to each other, over the worker's standard input and output.
+
+A pipe tells each side at once when the other has died.
+"""
+
+from collections.abc import Iterator
+from typing import IO, Any
+
+import msgpack
+import msgspec
+from msgspec import Struct
+
+from mmsep_protocol.messages import Done, Error, Progress, Result, Separate
+
+
+class Begin(Struct, tag=True, tag_field="type"):
+    job: str
+    request: Separate
+    folder: str  # for the stems
+    scratch: str  # for temporary files
+    upload: str  # the file of samples, if the request brought them
+
+
+class Abort(Struct, tag=True, tag_field="type"):
+    job: str
+
+
+class Ready(Struct, tag=True, tag_field="type"):
+    """Sent when the worker can take jobs, and again as each job gets its model."""
+
+    device: str
+    loaded: tuple[str, ...]
+
+
+class Writing(Struct, tag=True, tag_field="type"):
+    """The stems have been begun. Their samples follow headers of these sizes."""
+
+    result: Result
+    header_bytes: tuple[int, ...]
+
+
+Order = Begin | Abort
+Report = Ready | Writing | Progress | Done | Error
+
+
+def send(pipe: IO[bytes], message: Order | Report) -> None:
+    pipe.write(msgpack.packb(msgspec.to_builtins(message), unicode_errors="replace"))
+    pipe.flush()
+
+
+def receive(raw_pipe: IO[bytes], kind: Any) -> Iterator[Any]:
+    """Messages of `kind` until the other side has gone. The pipe must be unbuffered."""
+    for fields in msgpack.Unpacker(raw_pipe):
+        yield msgspec.convert(fields, kind)

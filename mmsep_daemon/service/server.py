@@ -1,0 +1,171 @@
+"""The service's loop: answers requests, and keeps every stream moving."""
+
+import logging
+import shutil
+import socket
+import time
+from contextlib import suppress
+from functools import partial
+from importlib.metadata import version
+
+import zmq
+from msgspec.structs import replace
+
+from mmsep_daemon.engines import catalogue
+from mmsep_daemon.service.gate import Gate
+from mmsep_daemon.service.queue import JobQueue
+from mmsep_daemon.service.streams import Stream
+from mmsep_protocol import framing
+from mmsep_protocol import messages as m
+from mmsep_protocol.errors import Code, MmsepError
+from mmsep_protocol.home import Home
+
+TICK_MS = 200  # how soon a signal is seen, and a client whose queue was full is tried again
+MAX_STREAMS = 4096
+
+log = logging.getLogger(__name__)
+
+Address = tuple[bytes, int]
+"""A connection, and the `id` of one of its requests."""
+
+
+class Server:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._began = time.monotonic()
+        self._version = version("mmsep")
+        self._stopping = False
+        self._streams: dict[Address, Stream] = {}
+        shutil.rmtree(home.spool, ignore_errors=True)
+        home.spool.mkdir(0o700, exist_ok=True)
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._gate = Gate(self._context)
+        self._bell, self._ringing = socket.socketpair()
+        self._bell.setblocking(False)
+        self._queue = JobQueue(home, self._bell)
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def run(self) -> None:
+        try:
+            self._home.write_connection(self._gate.connection)
+            log.info("mmsep %s listens on %s", self._version, self._gate.connection.endpoint)
+            self._serve()
+        finally:
+            self._home.connection_file.unlink(missing_ok=True)
+            self._queue.close()
+            self._pump()
+            shutil.rmtree(self._home.spool, ignore_errors=True)
+            self._gate.close()
+            self._context.term()
+
+    def _serve(self) -> None:
+        gate = self._gate
+        poller = zmq.Poller()
+        for source in (gate.router, gate.zap, self._ringing.fileno()):
+            poller.register(source, zmq.POLLIN)
+        while not self._stopping:
+            readable = dict(poller.poll(TICK_MS))
+            if gate.zap in readable:
+                gate.authenticate()
+            if self._ringing.fileno() in readable:
+                self._ringing.recv(4096)
+            if gate.router in readable:
+                self._receive(*gate.router.recv_multipart())
+            self._queue.advance()
+            self._pump()
+
+    def _receive(self, peer: bytes, header: bytes, *payload: bytes) -> None:
+        address = peer, framing.request_id(header)
+        try:
+            request = framing.decode_request(header)
+            expected = 1 if isinstance(request, m.Upload) else 0
+            if len(payload) != expected:
+                raise MmsepError(
+                    Code.BAD_MESSAGE,
+                    f"The message has {1 + len(payload)} frames. Send {1 + expected} for this type.",
+                )
+            reply = self._answer(address, request, b"".join(payload))
+        except MmsepError as error:
+            reply = m.Error(error.code, error.message)
+        except Exception as error:
+            log.exception("A request failed")
+            reply = m.Error(
+                Code.INTERNAL, f"The request failed with {error!r}. See {self._home.log_file}."
+            )
+        if reply:
+            with suppress(zmq.ZMQError):  # The client has gone, or reads nothing.
+                self._send(address, reply, None)
+
+    def _answer(self, address: Address, request: m.Request, samples: bytes) -> m.Reply | None:
+        queue = self._queue
+        match request:
+            case m.Separate():
+                job = queue.add(request)
+                self._follow(address, Stream(job, 0, request.credit, request.credit > 0))
+                return m.Accepted(job.id)
+            case m.Attach():
+                job = queue.find(request.job)
+                self._follow(
+                    address, Stream(job, request.offset, request.credit, request.credit > 0)
+                )
+                return m.Accepted(job.id)
+            case m.More():
+                if (stream := self._streams.get(address)) and stream.wants_samples:
+                    stream.credit = min(m.MAX_CREDIT, stream.credit + request.credit)
+                return None
+            case m.Upload():
+                queue.find(request.job).add_samples(request.offset, samples)
+            case m.Cancel():
+                queue.cancel(queue.find(request.job))
+            case m.Status():
+                return self._status()
+            case m.Jobs():
+                return m.JobList(tuple(job.info() for job in queue.jobs.values()))
+            case m.Models():
+                return m.ModelList(tuple(entry.info for entry in catalogue.installed().values()))
+            case m.Stop():
+                self.stop()
+        return m.Ok()
+
+    def _status(self) -> m.DaemonStatus:
+        worker = self._queue.worker
+        ready = worker.ready if worker else None
+        return m.DaemonStatus(
+            version=self._version,
+            pid=self._gate.connection.pid,
+            uptime_s=time.monotonic() - self._began,
+            worker_pid=worker.process.pid if worker else None,
+            device=ready.device if ready else None,
+            loaded=ready.loaded if ready else (),
+            running=self._queue.count("running"),
+            waiting=self._queue.count("queued", "uploading"),
+        )
+
+    def _follow(self, address: Address, stream: Stream) -> None:
+        """A client that leaves a stream without credit is never seen to go, hence the limit."""
+        self._streams[address] = stream
+        if len(self._streams) > MAX_STREAMS:
+            oldest = next(iter(self._streams))
+            job = self._streams.pop(oldest).job
+            with suppress(zmq.ZMQError):
+                self._send(
+                    oldest,
+                    m.Error(Code.OVER_LIMIT, "Too many streams are open. Attach again.", job.id),
+                    None,
+                )
+
+    def _pump(self) -> None:
+        for address, stream in list(self._streams.items()):
+            try:
+                ended = stream.pump(partial(self._send, address))
+            except zmq.ZMQError as error:
+                ended = not isinstance(error, zmq.Again)  # gone, as against slow
+            if ended:
+                del self._streams[address]
+
+    def _send(self, address: Address, reply: m.Reply, samples: bytes | None) -> None:
+        peer, request_id = address
+        frames = [peer, framing.encode(replace(reply, id=request_id))]
+        self._gate.router.send_multipart([*frames, samples] if samples else frames, zmq.NOBLOCK)

@@ -1,1 +1,7 @@
-"""The Python client and the command line."""
+"""The Python client and the command line. Nothing here imports torch."""
+
+from mmsep_clients.client import Client
+from mmsep_clients.job import Chunk, Job
+from mmsep_protocol.errors import Code, MmsepError
+
+__all__ = ["Chunk", "Client", "Code", "Job", "MmsepError"]

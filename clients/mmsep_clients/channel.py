@@ -1,0 +1,113 @@
+"""One connection to a daemon, which sorts replies by the request that they answer."""
+
+from collections import deque
+from itertools import count
+from typing import TypeVar
+
+import zmq
+from msgspec.structs import replace
+from zmq.utils.monitor import recv_monitor_message
+
+from mmsep_protocol import framing
+from mmsep_protocol.errors import Code, MmsepError
+from mmsep_protocol.home import Connection
+from mmsep_protocol.messages import Error, Progress, Reply, Request
+
+HANDSHAKE_MS = 5000
+POLL_MS = 200  # On Windows, Ctrl-C does not interrupt a poll.
+LINGER_MS = 500
+
+R = TypeVar("R", bound=Reply)
+Answer = tuple[Reply, bytes]
+"""A reply, and the samples that came with it, if any."""
+
+
+class Channel:
+    def __init__(self, connection: Connection) -> None:
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket.linger = LINGER_MS
+        self._socket.curve_serverkey = connection.server_public.encode()
+        self._socket.curve_publickey = connection.client_public.encode()
+        self._socket.curve_secretkey = connection.client_secret.encode()
+        events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED
+        self._monitor = self._socket.get_monitor_socket(events)
+        self._socket.connect(connection.endpoint)
+        self._poller = zmq.Poller()
+        self._poller.register(self._socket, zmq.POLLIN)
+        self._poller.register(self._monitor, zmq.POLLIN)
+        self._ids = count(1)
+        self._inboxes: dict[int, deque[Answer]] = {}
+
+    @classmethod
+    def open(cls, connection: Connection | None) -> "Channel | None":
+        """None if no daemon answers there."""
+        if connection is None:
+            return None
+        channel = cls(connection)
+        if channel._monitor.poll(HANDSHAKE_MS):
+            event = recv_monitor_message(channel._monitor)["event"]
+            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
+                return channel
+        channel.close()
+        return None
+
+    def lost(self, wait_s: float = 0) -> bool:
+        """Whether the daemon has gone. Nothing else happens to a connection once it is made."""
+        return self._socket.closed or bool(self._monitor.poll(round(wait_s * 1000)))
+
+    def ask(self, request: Request, kind: type[R], samples: bytes | None = None) -> R:
+        """The first reply to a request. Any that follow are dropped."""
+        request_id = self.request(request, samples)
+        try:
+            reply, _ = self.receive(request_id)
+        finally:
+            self.forget(request_id)
+        if not isinstance(reply, kind):
+            raise MmsepError(Code.BAD_MESSAGE, f'The daemon answered {reply}. Run "mmsep stop".')
+        return reply
+
+    def request(self, request: Request, samples: bytes | None = None) -> int:
+        """Sends it under a new `id`, whose replies are kept for `receive` until `forget`."""
+        request_id = next(self._ids)
+        self.send(replace(request, id=request_id), samples)
+        self._inboxes[request_id] = deque()
+        return request_id
+
+    def send(self, request: Request, samples: bytes | None = None) -> None:
+        header = framing.encode(request)
+        if not self.lost():  # `receive` reports the loss, after all that came before it.
+            self._socket.send_multipart([header, samples] if samples else [header])
+
+    def receive(self, request_id: int) -> Answer:
+        """The next reply to one request. An `Error` is raised."""
+        inbox = self._inboxes[request_id]
+        while not inbox:
+            self._sort_one()
+        reply, samples = inbox.popleft()
+        if isinstance(reply, Error):
+            raise MmsepError(reply.code, reply.message)
+        return reply, samples
+
+    def forget(self, request_id: int) -> None:
+        self._inboxes.pop(request_id, None)
+
+    def close(self) -> None:
+        if not self._socket.closed:
+            self._socket.disable_monitor()
+            self._monitor.close(0)
+            self._socket.close()
+
+    def _sort_one(self) -> None:
+        if not self._socket.closed and not self._poller.poll(POLL_MS):
+            return
+        if self._socket.closed or not self._socket.poll(0):
+            raise MmsepError(
+                Code.DAEMON_UNAVAILABLE,
+                "The connection to the daemon ended before it had answered. Run the command again.",
+            )
+        header, *samples = self._socket.recv_multipart()
+        reply = framing.decode_reply(header)
+        if (inbox := self._inboxes.get(reply.id)) is not None:
+            if isinstance(reply, Progress) and inbox and isinstance(inbox[-1][0], Progress):
+                inbox.pop()
+            inbox.append((reply, b"".join(samples)))

@@ -1,0 +1,87 @@
+"""The commands that look after the daemon. Asking about it does not start it."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from argparse import Namespace
+from contextlib import suppress
+
+from msgspec.structs import asdict
+
+from mmsep_clients.cli.output import print_json
+from mmsep_clients.client import Client
+from mmsep_clients.launch import DAEMON_COMMAND
+from mmsep_protocol.errors import Code, MmsepError
+
+NOT_RUNNING = "The daemon is not running."
+
+
+def serve(args: Namespace) -> int:
+    if sys.platform == "win32":  # There, exec returns to the shell while the daemon still runs.
+        return subprocess.call(DAEMON_COMMAND)
+    os.execv(DAEMON_COMMAND[0], DAEMON_COMMAND)
+
+
+def status(args: Namespace) -> None:
+    with Client() as client:
+        found = client.status() if client.running() else None
+    if args.json:
+        print_json({"up": found is not None}, **(asdict(found) if found else {}))
+    elif found is None:
+        print(f"{NOT_RUNNING} The first command that needs it starts it.")
+    else:
+        print(f"mmsep {found.version} is running as process {found.pid}, in {client.home.path}")
+        print(f"device: {found.device or 'none yet'}")
+        print(f"models: {', '.join(found.loaded) or 'none loaded yet'}")
+        print(f"jobs:   {found.running} running, {found.waiting} waiting")
+
+
+def jobs(args: Namespace) -> None:
+    with Client() as client:
+        found = client.jobs() if client.running() else ()
+    for job in found:
+        if args.json:
+            print_json(job)
+        else:
+            asked = ", ".join(job.queries) or "split"
+            print(f"{job.job}  {job.state:<9} {job.fraction:>4.0%}  {job.audio}: {asked}")
+    if not found and not args.json:
+        print("There are no jobs.")
+
+
+def cancel(args: Namespace) -> None:
+    with Client() as client:
+        if not client.running():
+            raise MmsepError(
+                Code.UNKNOWN_JOB, f'{NOT_RUNNING} There is no job "{args.job}" to cancel.'
+            )
+        job = client.job(args.job)
+        job.cancel()
+        with suppress(MmsepError):
+            job.wait()
+        state = next((info.state for info in client.jobs() if info.job == job.id), "cancelled")
+    if args.json:
+        print_json({"job": job.id, "state": state})
+    else:
+        print(f"Job {job.id} {'is cancelled' if state == 'cancelled' else f'had ended: {state}'}.")
+
+
+def stop(args: Namespace) -> None:
+    with Client() as client:
+        stopped = client.stop()
+    if args.json:
+        print_json({"stopped": stopped})
+    else:
+        print("The daemon has stopped." if stopped else NOT_RUNNING)
+
+
+def list_models(args: Namespace) -> None:
+    with Client() as client:
+        models = client.models()
+    for model in models:
+        if args.json:
+            print_json(model)
+        else:
+            print(f"{model.name}: {model.about} ({model.licence})")
+            print(textwrap.indent(textwrap.fill(f"It knows: {', '.join(model.sounds)}."), "  "))

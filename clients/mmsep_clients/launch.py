@@ -1,0 +1,65 @@
+"""Finds the daemon of a home, or starts it."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+
+from mmsep_clients.channel import Channel
+from mmsep_protocol.errors import Code, MmsepError
+from mmsep_protocol.home import ALREADY_RUNNING, Home, owner_only
+
+# -P keeps the current folder, with whatever Python files it holds, off the import path.
+DAEMON_COMMAND = (sys.executable, "-P", "-m", "mmsep_daemon.service")
+START_WAIT_S = 60
+MAX_LOG_BYTES = 1 << 20
+
+
+def connect(home: Home) -> Channel:
+    """Clients that race each start a daemon; all but one of those find the home locked, and exit."""
+    deadline = time.monotonic() + START_WAIT_S
+    daemon = None
+    while (channel := Channel.open(home.read_connection())) is None:
+        if daemon is None or daemon.returncode == ALREADY_RUNNING:  # The holder may be stopping.
+            daemon = _spawn(home)
+        elif daemon.returncode is not None:
+            raise _unavailable(f"The daemon ended as it started. {home.log_file} says why.")
+        if time.monotonic() > deadline:
+            raise _unavailable(
+                f"The daemon in {home.path} does not answer. End its process, and try again."
+            )
+        time.sleep(0.02)
+    return channel
+
+
+def _spawn(home: Home) -> subprocess.Popen[bytes]:
+    flags = 0
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
+    try:
+        home.create()
+        with open(home.log_file, "ab", opener=owner_only) as log:
+            if log.tell() > MAX_LOG_BYTES:
+                log.truncate(0)
+            daemon = subprocess.Popen(
+                DAEMON_COMMAND,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=home.path,
+                env=os.environ | {"MMSEP_HOME": str(home.path)},
+                start_new_session=True,
+                creationflags=flags,
+            )
+    except OSError as error:
+        raise _unavailable(
+            f"The daemon cannot start in {home.path} ({error.strerror}). "
+            "Set MMSEP_HOME to a folder of yours."
+        ) from None
+    threading.Thread(target=daemon.wait, daemon=True).start()  # reaps it, and sets `returncode`
+    return daemon
+
+
+def _unavailable(message: str) -> MmsepError:
+    return MmsepError(Code.DAEMON_UNAVAILABLE, message)

@@ -24,13 +24,14 @@ Answer = tuple[Reply, bytes]
 
 class Channel:
     def __init__(self, connection: Connection) -> None:
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        self._socket.linger = LINGER_MS
-        self._socket.curve_serverkey = connection.server_public.encode()
-        self._socket.curve_publickey = connection.client_public.encode()
-        self._socket.curve_secretkey = connection.client_secret.encode()
+        context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
+        self._socket = context.socket(zmq.DEALER)
+        self._socket.set(zmq.LINGER, LINGER_MS)
+        self._socket.set_string(zmq.CURVE_SERVERKEY, connection.server_public)
+        self._socket.set_string(zmq.CURVE_PUBLICKEY, connection.client_public)
+        self._socket.set_string(zmq.CURVE_SECRETKEY, connection.client_secret)
         events = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_CLOSED | zmq.EVENT_DISCONNECTED
-        self._monitor = self._socket.get_monitor_socket(events)
+        self._monitor: zmq.Socket[bytes] = self._socket.get_monitor_socket(events)
         self._socket.connect(connection.endpoint)
         self._poller = zmq.Poller()
         self._poller.register(self._socket, zmq.POLLIN)

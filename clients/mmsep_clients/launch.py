@@ -17,7 +17,7 @@ MAX_LOG_BYTES = 1 << 20
 
 
 def connect(home: Home) -> Channel:
-    """Clients that race each start a daemon; all but one of those find the home locked, and exit."""
+    """Clients that race each start a daemon. All but one find the home locked, and exit."""
     deadline = time.monotonic() + START_WAIT_S
     daemon = None
     while (channel := Channel.open(home.read_connection())) is None:

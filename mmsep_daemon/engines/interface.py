@@ -30,7 +30,7 @@ class Query:
 class Window:
     """One stretch of audio, as `Needs` asks for it.
 
-    Each group is `(channels, frames)`: a lone channel, or a stereo pair that is to be treated alike.
+    Each group is `(channels, frames)`: a lone channel, or a stereo pair that shares one mask.
     """
 
     groups: Sequence[Tensor]

@@ -15,7 +15,7 @@ import av
 import numpy as np
 
 from mmsep_daemon.media.pcm import Audio, read_frames
-from mmsep_daemon.media.source import Tags, unreadable
+from mmsep_daemon.media.source import Tags, cut_short, unreadable
 from mmsep_daemon.media.speakers import mask_of
 from mmsep_protocol.errors import MmsepError
 from mmsep_protocol.messages import MAX_HOURS
@@ -36,9 +36,7 @@ class DecodedFile:
         self._path = path
         self.warnings: list[str] = []
         try:
-            self._container = av.open(
-                str(path), container_options=LOCAL_MEDIA_ONLY, metadata_errors="replace"
-            )
+            self._container = av.open(str(path), container_options=LOCAL_MEDIA_ONLY)
         except av.FFmpegError:
             raise unreadable(path, "it is not audio or video in a known format") from None
         try:
@@ -97,9 +95,7 @@ class DecodedFile:
             if 0 < position - stated < MAX_PADDING_FRAMES:
                 position = stated
             elif stated - position > self.rate // 2:
-                self.warnings.append(
-                    f"{self._path.name} is shorter than its header says: it ends at {position / self.rate:.3f} s."
-                )
+                self.warnings.append(cut_short(self._path, position / self.rate))
         return position if end is None else min(end, position)
 
     def read(self, start: int, frames: int) -> Audio:

@@ -45,7 +45,7 @@ def check_writable(folder: Path) -> None:
 def unwritable(folder: Path, cause: str | None) -> MmsepError:
     return MmsepError(
         Code.UNWRITABLE_OUTPUT,
-        f"Stems cannot be written in {folder}: {cause}. Choose another output folder, or mend this one.",
+        f"Stems cannot be written in {folder}: {cause}. Choose another output folder.",
     )
 
 

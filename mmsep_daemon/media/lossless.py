@@ -9,7 +9,7 @@ import soundfile
 
 from mmsep_daemon.media import bwf
 from mmsep_daemon.media.pcm import Audio, read_frames
-from mmsep_daemon.media.source import Tags, unreadable
+from mmsep_daemon.media.source import Tags, cut_short, unreadable
 from mmsep_daemon.media.speakers import FLAC_MASKS
 from mmsep_protocol.messages import Samples
 
@@ -24,14 +24,10 @@ class LosslessFile:
         self.rate: int = sound.samplerate
         self.channels: int = sound.channels
         with path.open("rb") as file:
-            self.tags, cut_short = bwf.read_tags(file)
+            self.tags, short = bwf.read_tags(file)
         if sound.format == "FLAC":
             self.tags = Tags(FLAC_MASKS.get(self.channels, 0))
-        self.warnings: list[str] = []
-        if cut_short:
-            self.warnings.append(
-                f"{path.name} is shorter than its header says: it ends at {sound.frames / self.rate:.3f} s."
-            )
+        self.warnings = [cut_short(path, sound.frames / self.rate)] if short else []
 
     @classmethod
     def open(cls, path: Path) -> "LosslessFile | None":

@@ -22,7 +22,7 @@ def fits(audio: Audio, bits: int) -> bool:
 
 def interleave(audio: Audio, bits: int) -> bytes:
     """The bytes of `(channels, frames)` audio that is quantised and fits."""
-    frames = np.stack(list(audio), axis=1, dtype="<f4")  # several times faster than a transpose
+    frames: Audio = np.stack(list(audio), axis=1, dtype="<f4")  # faster than a transpose
     if bits == 32:
         return frames.tobytes()
     return (frames * FULL_SCALE_24).astype("<i4").view(np.uint8).reshape(-1, 4)[:, :3].tobytes()

@@ -43,5 +43,10 @@ class Source(Protocol):
 def unreadable(path: Path, cause: str) -> MmsepError:
     return MmsepError(
         Code.UNREADABLE_AUDIO,
-        f"{path} cannot be read: {cause.rstrip('.')}. Check that it plays, or export it again as WAV.",
+        f"{path} cannot be read: {cause.rstrip('.')}. "
+        "Check that it plays, or export it again as WAV.",
     )
+
+
+def cut_short(path: Path, seconds: float) -> str:
+    return f"{path.name} is shorter than its header says: it ends at {seconds:.3f} s."

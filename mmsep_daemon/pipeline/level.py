@@ -18,7 +18,7 @@ def audible(audio: Audio) -> bool:
 def condition(audio: Audio, rate: int, frames: int, needs: Needs) -> Tensor:
     """Audible `(channels, n)` audio as an engine wants it, padded as if `n` were `frames`.
 
-    A mask is a ratio, so the gain needs no undoing. An offset from zero is no sound, and is left out.
+    A mask is a ratio, so the gain needs no undoing. A DC offset is no sound, and is left out.
     """
     samples = torch.from_numpy(audio)
     samples = samples / samples.abs().max()  # so that its squares neither overflow nor vanish

@@ -1,4 +1,4 @@
-"""The `faithful` rendering: an engine's mask, applied to the source's own channels at its own rate."""
+"""The `faithful` rendering: an engine's mask on the source's own channels, at its own rate."""
 
 import torch
 from torch import Tensor

@@ -55,7 +55,7 @@ class Separation:
         """Complete once `blocks` has run out."""
         threshold = self._source_energy * 10 ** (QUIET_TARGET_DB / 10)
         quiet = (
-            f'The stem for "{query.text}" is nearly silent: little or none of that sound was found.'
+            f'The stem for "{query.text}" is nearly silent: little of it was found.'
             for query, energy in zip(self._queries, self._target_energy, strict=True)
             if energy <= threshold
         )
@@ -67,7 +67,8 @@ class Separation:
             seconds = (span.start + finite.all(0).argmin()) / self._source.rate
             raise MmsepError(
                 Code.UNREADABLE_AUDIO,
-                f"The audio has a NaN or infinite sample at {seconds:.3f} s. Repair it or export it again.",
+                f"The audio has a NaN or infinite sample at {seconds:.3f} s. "
+                "Repair it, or export it again.",
             )
         return audio
 

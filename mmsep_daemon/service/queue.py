@@ -104,8 +104,8 @@ class JobQueue:
         status = worker.process.returncode
         log.info("The worker ended with status %d", status)
         message = (
-            f"The worker process {'died' if worker.ready else 'could not start'} (status {status}). "
-            f"Run the job again; if it happens again, see {self._home.log_file}."
+            f"The worker {'died' if worker.ready else 'could not start'} (status {status}). "
+            f"Run the job again. If that fails, see {self._home.log_file}."
         )
         for job in self._open.values():
             if job.state == ("running" if worker.ready else "queued"):

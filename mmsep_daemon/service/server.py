@@ -84,7 +84,7 @@ class Server:
             if len(payload) != expected:
                 raise MmsepError(
                     Code.BAD_MESSAGE,
-                    f"The message has {1 + len(payload)} frames. Send {1 + expected} for this type.",
+                    f"The message has {1 + len(payload)} frames. Its type has {1 + expected}.",
                 )
             reply = self._answer(address, request, b"".join(payload))
         except MmsepError as error:

@@ -53,13 +53,19 @@ class Cast(NamedTuple):
 
 
 class Mixer:
-    """Draws batches. With no `rooms` it draws plain pairs at 0 dB, which is how to validate."""
+    """Draws batches. Without `augment` it draws plain pairs at 0 dB, which is how to validate."""
 
     def __init__(
-        self, tapes: Sequence[Tape], sounds: dict[str, list[str]], rooms: int, device: torch.device
+        self,
+        tapes: Sequence[Tape],
+        sounds: dict[str, list[str]],
+        device: torch.device,
+        *,
+        augment: bool,
+        rooms: int = 0,
     ) -> None:
         self.device = device
-        self.augment = rooms > 0
+        self.augment = augment
         tapes = sorted(tapes, key=lambda tape: (_pool(tape), tape.label))
         self.count = len(tapes)
         self.bank = torch.empty(1 + rooms, len(tapes), TAPE_FRAMES, dtype=torch.half, device=device)
@@ -177,9 +183,7 @@ class Mixer:
             ones = torch.ones_like(start)
             gain = ones * (torch.arange(SOURCES, device=self.device) < 2)
             return Cast(tape, torch.zeros_like(tape), gain, start, ones, ones)
-        room = torch.randint(1, len(self.bank), shape, device=self.device) * self._chance(
-            0.4, *shape
-        )
+        room = (self._rand(*shape) * (len(self.bank) - 1)).ceil().long() * self._chance(0.4, *shape)
         decibels = [
             torch.zeros(size, device=self.device),
             9 * self._bell(size) + 12 * self._bell(size) * self._chance(0.25, size),
@@ -299,7 +303,7 @@ def _tape_weights(tapes: Sequence[Tape]) -> list[float]:
 
 
 def _in_rooms(dry: Tensor, rooms: int) -> Tensor:
-    """`(1 + rooms, tapes, frames)`: the tapes as they are, then in random rooms; all above 20 Hz."""
+    """`(1 + rooms, tapes, frames)`: the tapes dry, then in random rooms; all above 20 Hz."""
     device = dry.device
     shape = (rooms, len(dry), 1)
     seconds = torch.arange(3 * RATE // 2, device=device) / RATE

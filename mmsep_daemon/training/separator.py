@@ -25,7 +25,7 @@ from mmsep_daemon.engines.device import choose_device, has_bfloat16
 from mmsep_daemon.training.mixer import Mixer
 from mmsep_daemon.training.muon import Muon
 from mmsep_daemon.training.objective import loss, validate
-from mmsep_daemon.training.tapes import Tape, read_clips, record_tapes, validation_groups
+from mmsep_daemon.training.tapes import Clip, read_clips, record_tapes, validation_groups
 
 WARMUP_STEPS = 200
 HOLD = 0.3  # the share of the run after which the rate falls, straight to zero
@@ -39,6 +39,8 @@ class Recipe:
     batch: int = 48
     frames: int = 576  # 6.1 s
     rate: float = 1.5e-3
+    dropout: float = 0.1
+    compiled: bool = True  # On a CPU this needs a C++ compiler.
     rooms: int = 3  # reverberant copies of the training set, each as large as it
     validation_batches: int = 30
     validations: int = 20
@@ -60,6 +62,10 @@ class Trainer:
             device.type, torch.bfloat16, enabled=has_bfloat16(device), cache_enabled=False
         )
         self.loss = loss
+        if recipe.compiled:
+            self.loss = torch.compile(loss, dynamic=False)
+            for name in ("read_frames", "mix"):
+                setattr(mixer, name, torch.compile(getattr(mixer, name), dynamic=False))
         self.step: Callable[[], None] = self._step
         if device.type == "cuda":
             self._capture()
@@ -89,11 +95,8 @@ class Trainer:
             torch._foreach_add_(average, change)
 
     def _capture(self) -> None:
-        """Compiles the heavy parts and records the whole step as one CUDA graph."""
+        """Records the whole step as one CUDA graph."""
         torch.backends.cudnn.benchmark = True
-        self.loss = torch.compile(loss, dynamic=False)
-        for name in ("read_frames", "mix"):
-            setattr(self.mixer, name, torch.compile(getattr(self.mixer, name), dynamic=False))
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
@@ -106,17 +109,23 @@ class Trainer:
         self.step = graph.replay
 
 
-def train(
-    tapes: Sequence[Tape], held_out: set[str], folder: Path, recipe: Recipe, device: torch.device
-) -> None:
+def train(clips: Sequence[Clip], folder: Path, recipe: Recipe, device: torch.device) -> None:
     """Writes `separator.safetensors`, `log.jsonl` and the state to resume from into `folder`."""
     sounds = known_sounds()
+    tapes, held_out = record_tapes(clips), validation_groups(clips)
     torch.manual_seed(recipe.seed)
-    plain = Mixer([tape for tape in tapes if tape.group in held_out], sounds, 0, device)
+    plain = Mixer([tape for tape in tapes if tape.group in held_out], sounds, device, augment=False)
     batches = [plain.draw(recipe.batch, recipe.frames) for _ in range(recipe.validation_batches)]
-    mixer = Mixer([t for t in tapes if t.group not in held_out], sounds, recipe.rooms, device)
+    mixer = Mixer(
+        [t for t in tapes if t.group not in held_out],
+        sounds,
+        device,
+        augment=True,
+        rooms=recipe.rooms,
+    )
+    del tapes  # gigabytes, of which the mixers have their own copy
     log.info("%d tapes to train on, %d to validate on", mixer.count, plain.count)
-    trainer = Trainer(mixer, Config(tuple(sounds)), recipe)
+    trainer = Trainer(mixer, Config(tuple(sounds), dropout=recipe.dropout), recipe)
 
     folder.mkdir(parents=True, exist_ok=True)
     state_file = folder / "state.safetensors"
@@ -171,13 +180,18 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, required=True)
     for field in fields(Recipe):
         option = "--" + field.name.replace("_", "-")
-        parser.add_argument(option, type=type(field.default), default=field.default)
+        if field.type is bool:
+            parser.add_argument(
+                option, action=argparse.BooleanOptionalAction, default=field.default
+            )
+        else:
+            parser.add_argument(option, type=type(field.default), default=field.default)
     args = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     clips = read_clips(args.corpus)
     log.info("Reading %d clips", len(clips))
     recipe = Recipe(**{field.name: getattr(args, field.name) for field in fields(Recipe)})
-    train(record_tapes(clips), validation_groups(clips), args.output, recipe, choose_device())
+    train(clips, args.output, recipe, choose_device())
 
 
 if __name__ == "__main__":

@@ -49,9 +49,7 @@ def demo(args: Namespace) -> None:
     )
     if not args.json:
         print(f"  {'scene':<9}{scene_path}\n  {'picture':<9}{picture_path}")
-        print(
-            f"Gain against the true siren: {after - before:.1f} dB (SI-SDR {before:.1f} to {after:.1f})."
-        )
+        print(f"Gain against the true siren: {after - before:.1f} dB of SI-SDR.")
         print(f"The target plus the residual differs from the scene by at most {null:.0e}.")
 
 

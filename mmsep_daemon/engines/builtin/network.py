@@ -97,8 +97,8 @@ class BandAttention(Attention):
     """Attention over time, in each band by itself."""
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = super().forward(x.transpose(1, 2).flatten(0, 1))
-        return rows.unflatten(0, (len(x), -1)).transpose(1, 2).contiguous()
+        bands = x.transpose(1, 2)
+        return super().forward(bands.flatten(0, 1)).view(bands.shape).transpose(1, 2).contiguous()
 
 
 class Exchange(nn.Module):

@@ -91,6 +91,12 @@ def test_streams_without_an_index_null_against_their_decoding(tmp_path, name):
     assert np.abs(stems(separate(path)).sum(0) - decoded).max() < NULL
 
 
+def test_an_encoder_delay_is_not_taken_for_a_late_start(tmp_path):
+    source = sweep(2, 2)
+    found = stems(separate(encode(tmp_path / "in.mkv", source, "libopus", fps=25))).sum(0)
+    assert error_db(found[:, : 2 * RATE], source) < -20
+
+
 def test_a_surround_track_keeps_its_speakers(tmp_path):
     source = sweep(6, 1)
     result = separate(encode(tmp_path / "in.mov", source, "pcm_f32le", "5.1", fps=25))

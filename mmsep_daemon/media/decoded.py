@@ -56,6 +56,9 @@ class DecodedFile:
                 f"{self._path.name} has {len(tracks)} sound tracks, and the first was used."
             )
         self._track = tracks[0]
+        for stream in self._container.streams:
+            if stream.index != self._track.index:  # so that gigabytes of picture are not read
+                stream.discard = av.stream.Discard.all
         frames = self._decode()
         first = next(frames, None)
         if first is None:
@@ -66,8 +69,10 @@ class DecodedFile:
         self.tags = self._read_tags(mask_of([channel.name for channel in first.layout.channels]))
         # Sound and picture share the file's origin, so a track that starts late is led by silence.
         self._origin_s = first.time or 0.0
-        if self._container.streams.video and self._container.start_time is not None:
-            self._origin_s = min(self._origin_s, self._container.start_time / av.time_base)
+        for picture in self._container.streams.video:
+            cover_art = picture.disposition & av.stream.Disposition.attached_pic
+            if not cover_art and picture.start_time is not None and picture.time_base:
+                self._origin_s = min(self._origin_s, float(picture.start_time * picture.time_base))
 
     def _read_tags(self, speaker_mask: int) -> Tags:
         owners = (*self._container.streams, self._container)

@@ -72,6 +72,7 @@ class Job:
             self.fail(refusal.code, refusal.message)
             raise refusal from None
         self._uploaded_frames += frames
+        self.used = time.monotonic()
         if self._uploaded_frames == audio.frames:
             self.state = "queued"
 

@@ -16,7 +16,7 @@ from mmsep_protocol.messages import Done, Error, Progress, Separate
 MAX_OPEN_JOBS = 1000
 MAX_ENDED_JOBS = 1000
 MAX_SPOOL_BYTES = 2 << 30
-SPOOL_GRACE_S = 600  # Spooled stems stay this long after their last use, even over the limit.
+IDLE_S = 600  # after which an upload is given up, and spooled stems over the limit may go
 MAX_RUNNING = {False: 8, True: 1}  # by `batch`; running jobs take turns, a window each
 
 log = logging.getLogger(__name__)
@@ -60,6 +60,9 @@ class JobQueue:
     def advance(self) -> None:
         """Takes in the worker's reports and hands it more."""
         self._collect()
+        for job in self._open.values():
+            if job.state == "uploading" and time.monotonic() - job.used > IDLE_S:
+                job.fail(Code.CANCELLED, "The rest of the samples never came. Send them again.")
         ended = [job for job in self._open.values() if job.outcome]
         for job in ended:
             log.info("Job %s: %s", job.id, job.state)
@@ -131,10 +134,6 @@ class JobQueue:
         newer_bytes = 0
         for job in reversed(self._ended):
             size = job.spooled_bytes
-            if (
-                size
-                and newer_bytes > MAX_SPOOL_BYTES
-                and time.monotonic() - job.used > SPOOL_GRACE_S
-            ):
+            if size and newer_bytes > MAX_SPOOL_BYTES and time.monotonic() - job.used > IDLE_S:
                 job.clear_spool()
             newer_bytes += size

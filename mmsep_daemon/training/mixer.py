@@ -196,12 +196,16 @@ class Mixer:
         return Cast(tape, room, gain, start, pitch, (0.36 * self._bell(*shape)).exp())
 
     def _ask(self, member: Tensor) -> tuple[Tensor, Tensor]:
-        """A sound for each of the pair, seldom one that covers both; sometimes with negatives."""
+        """A sound for each of the pair, sometimes with negatives.
+
+        A sound that covers both usually gets one, since only that makes it worth asking for.
+        """
         other = member.flip(1)
-        wanted = self._choose(member * self.popularity * torch.where(other, 0.1, 1))
+        wanted = self._choose(member * self.popularity * torch.where(other, 0.6, 1))
         sounds = member.shape[-1]
-        truthful = F.one_hot(self._choose(other * self.popularity), sounds).bool()
-        truthful &= self._chance(0.2 * self.augment, len(member), 2, 1)
+        truthful = F.one_hot(self._choose(other * ~member * self.popularity), sounds).bool() & other
+        often = torch.where(other.gather(2, wanted[..., None]), 0.85, 0.2) * self.augment
+        truthful &= self._rand(len(member), 2, 1) < often
         stray = self._chance(1 / sounds, *member.shape)
         stray &= self._chance(0.12 * self.augment, len(member), 2, 1)
         return wanted, (truthful | stray) & ~F.one_hot(wanted, sounds).bool()

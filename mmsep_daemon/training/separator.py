@@ -17,12 +17,13 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
 from mmsep_daemon.engines.builtin.network import Config, Separator
 from mmsep_daemon.engines.builtin.sounds import known_sounds
 from mmsep_daemon.engines.device import choose_device, has_bfloat16
-from mmsep_daemon.training.mixer import Mixer
+from mmsep_daemon.training.mixer import Batch, Mixer
 from mmsep_daemon.training.muon import Muon
 from mmsep_daemon.training.objective import loss, validate
 from mmsep_daemon.training.tapes import Clip, read_clips, record_tapes, validation_groups
@@ -61,9 +62,12 @@ class Trainer:
         self.autocast = torch.autocast(
             device.type, torch.bfloat16, enabled=has_bfloat16(device), cache_enabled=False
         )
-        self.loss = loss
-        if recipe.compiled:
+        self.loss: Callable[[Separator, Batch], Tensor] = loss
+        if device.type == "cpu":  # There, fused attention and a compiled network train more slowly.
+            self.loss = sdpa_kernel(SDPBackend.MATH)(loss)
+        elif recipe.compiled:
             self.loss = torch.compile(loss, dynamic=False)
+        if recipe.compiled:
             for name in ("read_frames", "mix"):
                 setattr(mixer, name, torch.compile(getattr(mixer, name), dynamic=False))
         self.step: Callable[[], None] = self._step

@@ -10,7 +10,7 @@ from mmsep_daemon.worker.models import Models
 from mmsep_daemon.worker.orders import Orders, Ticket
 from mmsep_daemon.worker.task import separate
 from mmsep_protocol.errors import Code, MmsepError
-from mmsep_protocol.messages import Done, Error
+from mmsep_protocol.messages import Done, Error, Progress
 
 log = logging.getLogger(__name__)
 
@@ -37,8 +37,10 @@ def work(orders: Orders, reports: IO[bytes]) -> None:
         report(message)
         if isinstance(message, Done | Error):
             orders.finish(ticket)
-        else:
+        elif isinstance(message, Progress) and message.frames_done < message.frames:
             turns.append((ticket, steps))
+        else:  # Opening and closing are quick, and do not cost a job its turn.
+            turns.insert(0, (ticket, steps))
 
 
 def _steps(ticket: Ticket, models: Models) -> Iterator[link.Report]:

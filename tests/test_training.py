@@ -61,9 +61,8 @@ def test_a_batch_adds_up_and_obeys_its_queries(tapes):
     assert silent[plain].float().mean() < 0.05
     names = list(SOUNDS)
     excluded = (batch.wanted == names.index("effects")) & batch.unwanted[..., names.index("siren")]
-    excluded &= ~batch.present[:, names.index("music"), None]
-    assert excluded.any()
-    assert silent[excluded].all()
+    target, rest = (power[excluded][..., 60:].sum() for power in (batch.target, batch.rest))
+    assert target < 0.01 * rest  # Only the sirens are above 1.4 kHz.
 
 
 def test_a_small_network_learns_to_separate(tapes):

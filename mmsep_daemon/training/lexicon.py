@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
 from mmsep_daemon.engines.builtin.lexicon import FOLDER, FORMAT, stem, tokenise
+from mmsep_daemon.engines.builtin.sounds import known_sounds
 
 TEACHER = "sentence-transformers/all-MiniLM-L6-v2"
 WIDTH = 128
@@ -27,9 +28,8 @@ BATCH_WORDS = 512
 
 def wording_words() -> set[str]:
     """Every word of the sounds' names and wordings."""
-    sounds = tomllib.loads((FOLDER / "sounds.toml").read_text("utf-8"))
     wordings = tomllib.loads((FOLDER / "wordings.toml").read_text("utf-8"))
-    lists = [sounds["single"], sounds["groups"], wordings["weak"]]
+    lists = [known_sounds(), wordings["weak"]]
     lists += [*wordings["sounds"].values(), *wordings["unknown"].values()]
     return {word for texts in lists for text in texts for word in tokenise(text)}
 

@@ -11,7 +11,7 @@ from mmsep_daemon.training.mixer import EFFECTS, MUSIC, PAIRS, SPEECH, Batch
 
 CAP = 10**-3.2  # Errors further under the target than this, 32 dB, no longer count.
 ABSENT_WEIGHT = 0.3
-PRESENCE_WEIGHT = 0.15
+PRESENCE_WEIGHT = 0.6
 MISSED_SHARE = 0.03  # of sounds that are there, and are turned down a little or more as absent
 TASKS = {
     "effects": (EFFECTS, EFFECTS),

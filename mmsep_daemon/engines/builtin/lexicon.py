@@ -22,6 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
+from mmsep_daemon.engines.builtin.sounds import known_sounds
 from mmsep_protocol.errors import Code, MmsepError
 
 FORMAT = "1"
@@ -183,7 +184,6 @@ class Lexicon:
     @classmethod
     def load(cls) -> Lexicon:
         """The lexicon that ships in the package."""
-        sounds = tomllib.loads((FOLDER / "sounds.toml").read_text("utf-8"))
         wordings = tomllib.loads((FOLDER / "wordings.toml").read_text("utf-8"))
         path = FOLDER / "weights" / "lexicon.safetensors"
         with safe_open(path, framework="numpy") as file:
@@ -193,7 +193,7 @@ class Lexicon:
                 raise MmsepError(Code.INTERNAL, message)
             stems = file.get_tensor("stems").tobytes().decode().split("\n")
             vectors = file.get_tensor("vectors")
-        return cls([*sounds["single"], *sounds["groups"]], wordings, stems, vectors)
+        return cls(list(known_sounds()), wordings, stems, vectors)
 
     def read(self, text: str) -> Meaning:
         """What `text` asks for. Raises `Code.UNKNOWN_QUERY` unless every part is understood.

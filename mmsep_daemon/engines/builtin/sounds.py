@@ -9,4 +9,4 @@ from pathlib import Path
 def known_sounds() -> dict[str, list[str]]:
     table = tomllib.loads(Path(__file__).with_name("sounds.toml").read_text("utf-8"))
     groups: dict[str, list[str]] = table["groups"]
-    return groups | {name: [name] for name in table["single"]}
+    return {name: [name] for name in table["single"]} | groups

@@ -139,6 +139,18 @@ def test_a_cut_off_wav_gives_what_it_holds_and_says_so(tmp_path):
     assert "shorter than its header says" in result.warnings[0]
 
 
+def test_junk_may_follow_a_track_but_not_break_it(tmp_path):
+    path = encode(tmp_path / "in.mp3", sweep(2, 2), "libmp3lame")
+    data, junk = path.read_bytes(), bytes(range(256)) * 8
+    path.write_bytes(data + junk)
+    result = separate(path)
+    assert result.frames == pytest.approx(2 * RATE, abs=1152)
+    assert "not sound" in result.warnings[0]
+    path.write_bytes(data[: len(data) // 2] + junk + data[len(data) // 2 :])
+    with refused("unreadable_audio", "damaged at 1.0 s"):
+        separate(path)
+
+
 def test_a_cut_off_flac_is_never_filled_with_silence(tmp_path):
     path = write(tmp_path / "in.flac", noise(1, 5 * RATE), subtype="PCM_16")
     path.write_bytes(path.read_bytes()[:100_000])

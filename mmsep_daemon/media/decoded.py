@@ -111,14 +111,27 @@ class DecodedFile:
         self._kept.close()
 
     def _decode(self) -> Iterator[av.AudioFrame]:
-        seconds = 0.0
+        """Bytes that are not sound may follow the track, as tags do in MP3, but not break it."""
+        seconds, broken = 0.0, False
         try:
-            for frame in self._container.decode(self._track):
-                seconds += frame.samples / frame.sample_rate
-                yield frame
+            for packet in self._container.demux(self._track):
+                try:
+                    frames = packet.decode()
+                except av.FFmpegError:
+                    broken = True
+                    continue
+                for frame in frames:
+                    if broken:
+                        raise unreadable(self._path, f"its sound is damaged at {seconds:.1f} s")
+                    seconds += frame.samples / frame.sample_rate
+                    yield frame
         except av.FFmpegError as error:
-            cause = f"its sound is damaged at {seconds:.1f} s ({error.strerror})"
+            cause = f"it is damaged at {seconds:.1f} s ({error.strerror})"
             raise unreadable(self._path, cause) from None
+        if broken:
+            self.warnings.append(
+                f"{self._path.name} ends in data that is not sound, after {seconds:.3f} s."
+            )
 
     def _blocks(self) -> Iterator[Audio]:
         """`(frames, channels)`, one after another from the file's origin."""

@@ -120,20 +120,19 @@ def train(clips: Sequence[Clip], folder: Path, recipe: Recipe, device: torch.dev
     torch.manual_seed(recipe.seed)
     plain = Mixer([tape for tape in tapes if tape.group in held_out], sounds, device, augment=False)
     batches = [plain.draw(recipe.batch, recipe.frames) for _ in range(recipe.validation_batches)]
-    mixer = Mixer(
-        [t for t in tapes if t.group not in held_out],
-        sounds,
-        device,
-        augment=True,
-        rooms=recipe.rooms,
-    )
+    tapes = [tape for tape in tapes if tape.group not in held_out]
+    mixer = Mixer(tapes, sounds, device, augment=True, rooms=recipe.rooms)
     del tapes  # gigabytes, of which the mixers have their own copy
     log.info("%d tapes to train on, %d to validate on", mixer.count, plain.count)
     trainer = Trainer(mixer, Config(tuple(sounds), dropout=recipe.dropout), recipe)
 
     folder.mkdir(parents=True, exist_ok=True)
-    state_file = folder / "state.safetensors"
-    seconds, best = _resume(trainer, state_file) if state_file.exists() else (0.0, -torch.inf)
+    state_file, weights_file = folder / "state.safetensors", folder / "separator.safetensors"
+    seconds = _resume(trainer, state_file) if state_file.exists() else 0.0
+    best = -torch.inf
+    if weights_file.exists():  # scored afresh, since the recipe may have changed
+        with trainer.autocast:
+            best = validate(Checkpoint.load(weights_file).network.to(device), batches)["mean"]
     torch.manual_seed(recipe.seed + int(trainer.steps))
     budget = recipe.minutes * 60
     began = time.monotonic() - seconds
@@ -159,23 +158,22 @@ def train(clips: Sequence[Clip], folder: Path, recipe: Recipe, device: torch.dev
         if scores["mean"] > best:
             best = scores["mean"]
             checkpoint = Checkpoint(trainer.average, scores["absent_below"])
-            checkpoint.save(folder / "separator.safetensors", scores | vars(recipe))
-        _suspend(trainer, state_file, seconds, best)
+            checkpoint.save(weights_file, scores | vars(recipe))
+        _suspend(trainer, state_file, seconds)
 
 
-def _suspend(trainer: Trainer, path: Path, seconds: float, best: float) -> None:
+def _suspend(trainer: Trainer, path: Path, seconds: float) -> None:
     state = {str(index): tensor.contiguous() for index, tensor in enumerate(trainer.state())}
     draft = path.with_suffix(".part")
-    save_file(state | {"progress": torch.tensor([seconds, best], dtype=torch.double)}, draft)
+    save_file(state | {"seconds": torch.tensor(seconds, dtype=torch.double)}, draft)
     draft.replace(path)
 
 
-def _resume(trainer: Trainer, path: Path) -> tuple[float, float]:
+def _resume(trainer: Trainer, path: Path) -> float:
     state = load_file(path)
     for index, tensor in enumerate(trainer.state()):
         tensor.copy_(state[str(index)])
-    seconds, best = state["progress"].tolist()
-    return seconds, best
+    return float(state["seconds"])
 
 
 def main() -> None:

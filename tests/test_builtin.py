@@ -64,6 +64,10 @@ def test_a_negative_takes_its_sound_out_of_the_target(find):
     assert si_sdr(without, RAIN) > si_sdr(everything, RAIN) + 3
 
 
+def test_a_negative_that_covers_the_query_does_not_cancel_it(find, plain_db):
+    assert si_sdr(find(SCENE, negative="effects")[0], SIREN) > plain_db - 2
+
+
 def test_a_sound_that_is_not_there_gives_a_quiet_target(find):
     levels = [find(SCENE, query).std() for query in ("speech", "dog", "door knock", "piano", "cow")]
     assert 20 * np.log10(np.median(levels) / SCENE.std()) < -15

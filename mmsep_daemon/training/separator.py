@@ -71,7 +71,7 @@ class Trainer:
             for name in ("read_frames", "mix"):
                 setattr(mixer, name, torch.compile(getattr(mixer, name), dynamic=False))
         self.step: Callable[[], None] = self._step
-        if device.type == "cuda":
+        if device.type == "cuda" and recipe.compiled:
             self._capture()
         else:
             self.step()  # at a rate of zero: it only makes the optimiser's state

@@ -11,6 +11,7 @@ from mmsep_daemon.engines.builtin.bands import BINS, HOP, N_FFT, RATE, band_matr
 from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
 from mmsep_daemon.engines.builtin.lexicon import Lexicon
 from mmsep_daemon.engines.builtin.network import FRAMES_PER_TOKEN
+from mmsep_daemon.engines.builtin.sounds import breadth
 from mmsep_daemon.engines.device import has_bfloat16
 from mmsep_daemon.engines.interface import Check, Mask, Needs, Query, Window
 from mmsep_daemon.engines.stft import stft
@@ -68,17 +69,7 @@ class BuiltinRun:
         self, engine: BuiltinEngine, meanings: Sequence[tuple[Sequence[str], Sequence[str]]]
     ) -> None:
         self._engine = engine
-        self._queries = len(meanings)
-        sounds = engine.network.config.sounds
-        self._parts = [
-            (
-                index,
-                torch.tensor([[sounds.index(sound)]], device=engine.device),
-                torch.tensor([[[name in unwanted for name in sounds]]], device=engine.device),
-            )
-            for index, (wanted, unwanted) in enumerate(meanings)
-            for sound in wanted
-        ]
+        self._meanings = meanings
 
     @torch.inference_mode()
     def step(self, window: Window, check: Check) -> Mask:
@@ -96,8 +87,24 @@ class BuiltinRun:
         scene = engine.network.listen(power[None])
         doubt = (engine.absent_below - engine.network.presence(scene)).clamp(min=0)
         gate = 10 ** ((-DB_PER_LOGIT * doubt).clamp(min=ABSENT_DB) / 20)
-        gains = power.new_zeros(self._queries, *power.shape)
-        for index, wanted, unwanted in self._parts:
+        sounds = engine.network.config.sounds
+
+        def find(sound: str, unwanted: Sequence[str] = ()) -> Tensor:
             check()
-            gains[index] += engine.network.mask(scene, wanted, unwanted)[0, 0] * gate[0, wanted]
-        return gains[:, :frames].clamp(max=1).cpu()
+            wanted = torch.tensor([[sounds.index(sound)]], device=engine.device)
+            ruled_out = torch.tensor([[[s in unwanted for s in sounds]]], device=engine.device)
+            return engine.network.mask(scene, wanted, ruled_out)[0, 0, :frames] * gate[0, wanted]
+
+        def find_without(sound: str, unwanted: Sequence[str]) -> Tensor:
+            """Alone, the network leaves too much of the birds in "animals, not birds"."""
+            gains = find(sound, unwanted)
+            for other in unwanted:
+                if breadth(other) < breadth(sound):
+                    gains = gains.minimum(1 - find(other))
+            return gains
+
+        gains = [
+            torch.stack([find_without(sound, unwanted) for sound in wanted]).sum(0)
+            for wanted, unwanted in self._meanings
+        ]
+        return torch.stack(gains).clamp(max=1).cpu()

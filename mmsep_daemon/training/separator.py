@@ -115,7 +115,11 @@ class Trainer:
 
 def train(clips: Sequence[Clip], folder: Path, recipe: Recipe, device: torch.device) -> None:
     """Writes `separator.safetensors`, `log.jsonl` and the state to resume from into `folder`."""
+    state_file, weights_file = folder / "state.safetensors", folder / "separator.safetensors"
+    earlier = Checkpoint.load(weights_file).network.to(device) if weights_file.exists() else None
     sounds = known_sounds()
+    if earlier:  # A resumed run keeps its sounds, in the order of its weights.
+        sounds = {name: sounds[name] for name in earlier.config.sounds}
     tapes, held_out = record_tapes(clips), validation_groups(clips)
     torch.manual_seed(recipe.seed)
     plain = Mixer([tape for tape in tapes if tape.group in held_out], sounds, device, augment=False)
@@ -127,12 +131,11 @@ def train(clips: Sequence[Clip], folder: Path, recipe: Recipe, device: torch.dev
     trainer = Trainer(mixer, Config(tuple(sounds), dropout=recipe.dropout), recipe)
 
     folder.mkdir(parents=True, exist_ok=True)
-    state_file, weights_file = folder / "state.safetensors", folder / "separator.safetensors"
     seconds = _resume(trainer, state_file) if state_file.exists() else 0.0
     best = -torch.inf
-    if weights_file.exists():  # scored afresh, since the recipe may have changed
+    if earlier:  # scored afresh, since the recipe may have changed
         with trainer.autocast:
-            best = validate(Checkpoint.load(weights_file).network.to(device), batches)["mean"]
+            best = validate(earlier, batches)["mean"]
     torch.manual_seed(recipe.seed + int(trainer.steps))
     budget = recipe.minutes * 60
     began = time.monotonic() - seconds

@@ -12,7 +12,7 @@ from mmsep_clients.channel import Channel
 from mmsep_clients.job import Job
 from mmsep_protocol import messages as m
 from mmsep_protocol.errors import Code, MmsepError
-from mmsep_protocol.framing import MAX_SAMPLE_BYTES, SAMPLE_BYTES, SAMPLE_TYPE
+from mmsep_protocol.framing import SAMPLE_TYPE, chunk_frames
 from mmsep_protocol.home import Home
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ def _as_samples(audio: ArrayLike, rate: int | None) -> NDArray[np.float32]:
 
 
 def _upload(channel: Channel, job: Job, samples: NDArray[np.float32]) -> None:
-    step = MAX_SAMPLE_BYTES // (len(samples) * SAMPLE_BYTES)
+    step = chunk_frames(len(samples))
     try:
         for offset in range(0, samples.shape[1], step):
             piece = samples[:, offset : offset + step]

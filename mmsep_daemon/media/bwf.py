@@ -114,7 +114,7 @@ def _bext(source: bytes, time_reference: int, about: Mapping[str, str], history:
         identity = (description.encode("ascii", "replace"), b"mmsep", b"", made.encode())
     earlier = source[BEXT.size :].partition(b"\0")[0].rstrip()
     lines = (earlier and earlier + b"\r\n") + history.encode()
-    return BEXT.pack(*identity, time_reference % (1 << 64), 1) + lines
+    return BEXT.pack(*identity, time_reference, 1) + lines
 
 
 def _chunk(name: bytes, body: bytes, filler: bytes = b"") -> bytes:

@@ -55,6 +55,7 @@ def draft_path(folder: Path, job: str, index: int) -> Path:
 
 
 def remove_drafts(folder: Path, job: str) -> None:
+    """Searches the folder, for a job whose worker may have died before it listed its stems."""
     with suppress(OSError):  # The folder may have gone, or be read-only by now.
         for draft in list(folder.glob(f".mmsep-{job}-*.part")):
             draft.unlink()

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from mmsep_daemon.media import bwf, pcm
-from mmsep_daemon.media.files import draft_path, remove_drafts, unwritable
+from mmsep_daemon.media.files import draft_path, unwritable
 from mmsep_daemon.media.pcm import Audio
 from mmsep_daemon.media.source import Tags
 from mmsep_protocol.errors import Code, MmsepError
@@ -99,7 +99,9 @@ class StemWriter:
     def close(self) -> None:
         with suppress(OSError):  # A full disk fails again as the buffers are let go.
             self._open.close()
-        remove_drafts(self._folder, self._result.job)
+        for draft in self._drafts:
+            with suppress(OSError):  # It was renamed or never made, or its folder has gone.
+                draft.unlink()
 
     def _names(self, source_name: str) -> list[str]:
         source = _cut(

@@ -11,7 +11,7 @@ from mmsep_daemon import link
 from mmsep_daemon.media import pcm
 from mmsep_daemon.media.files import draft_path, identity, remove_drafts, unwritable
 from mmsep_protocol.errors import Code, MmsepError
-from mmsep_protocol.framing import MAX_SAMPLE_BYTES, SAMPLE_BYTES, SAMPLE_TYPE
+from mmsep_protocol.framing import SAMPLE_BYTES, SAMPLE_TYPE, chunk_frames
 from mmsep_protocol.messages import Done, Error, File, JobInfo, Progress, Samples, Separate, State
 
 
@@ -56,7 +56,7 @@ class Job:
                 Code.BAD_REQUEST, f"Job {self.id} is {self.state}, and takes no samples."
             )
         frames, rest = divmod(len(payload), audio.channels * SAMPLE_BYTES)
-        room = min(audio.frames - self._uploaded_frames, _chunk_frames(audio.channels))
+        room = min(audio.frames - self._uploaded_frames, chunk_frames(audio.channels))
         if rest or offset != self._uploaded_frames or not 0 < frames <= room:
             raise MmsepError(
                 Code.BAD_MESSAGE,
@@ -85,7 +85,7 @@ class Job:
             return None
         result = self.writing.result
         frames = min(
-            self.progress.frames_done - offset, _chunk_frames(len(result.stems) * result.channels)
+            self.progress.frames_done - offset, chunk_frames(len(result.stems) * result.channels)
         )
         if frames <= 0:
             return None
@@ -135,7 +135,3 @@ class Job:
             return [Path(stem.path) for stem in self.outcome.result.stems if stem.path]
         count = len(self.writing.header_bytes) if self.writing else 0
         return [draft_path(self._folder, self.id, index) for index in range(count)]
-
-
-def _chunk_frames(rows: int) -> int:
-    return MAX_SAMPLE_BYTES // (rows * SAMPLE_BYTES)

@@ -103,13 +103,11 @@ class Server:
         match request:
             case m.Separate():
                 job = queue.add(request)
-                self._follow(address, Stream(job, 0, request.credit, request.credit > 0))
+                self._follow(address, Stream(job, 0, request.credit))
                 return m.Accepted(job.id)
             case m.Attach():
                 job = queue.find(request.job)
-                self._follow(
-                    address, Stream(job, request.offset, request.credit, request.credit > 0)
-                )
+                self._follow(address, Stream(job, request.offset, request.credit))
                 return m.Accepted(job.id)
             case m.More():
                 if (stream := self._streams.get(address)) and stream.wants_samples:

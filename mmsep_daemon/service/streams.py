@@ -18,9 +18,11 @@ class Stream:
     job: Job
     offset: int
     credit: int
-    wants_samples: bool
     started: bool = False
     progress: Progress | None = None
+
+    def __post_init__(self) -> None:
+        self.wants_samples = self.credit > 0
 
     def pump(self, send: Send) -> bool:
         """Sends what is due, and returns whether that ended the stream.

@@ -16,6 +16,11 @@ SAMPLE_BYTES = 4
 _SEE = "protocol/README.md gives the fields of each message."
 
 
+def chunk_frames(rows: int) -> int:
+    """The most frames that one message holds, of `rows` channels across all its stems."""
+    return MAX_SAMPLE_BYTES // (rows * SAMPLE_BYTES)
+
+
 def encode(message: Message) -> bytes:
     try:
         return cast(bytes, msgpack.packb(msgspec.to_builtins(message, enc_hook=_plain)))

@@ -1,6 +1,7 @@
 """The built-in separator behind the engine interface."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -95,12 +96,16 @@ class BuiltinRun:
             ruled_out = torch.tensor([[[s in unwanted for s in sounds]]], device=engine.device)
             return engine.network.mask(scene, wanted, ruled_out)[0, 0, :frames] * gate[0, wanted]
 
+        @cache  # Every query of a job has the same negative.
+        def room_left_by(sound: str) -> Tensor:
+            return 1 - find(sound)
+
         def find_without(sound: str, unwanted: Sequence[str]) -> Tensor:
             """Alone, the network leaves too much of the birds in "animals, not birds"."""
             gains = find(sound, unwanted)
             for other in unwanted:
                 if breadth(other) < breadth(sound):
-                    gains = gains.minimum(1 - find(other))
+                    gains = gains.minimum(room_left_by(other))
             return gains
 
         gains = [

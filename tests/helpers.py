@@ -12,11 +12,12 @@ import pytest
 import soundfile
 import torch
 
+from mmsep_daemon.engines.catalogue import Entry
 from mmsep_daemon.engines.interface import Mask, Needs
 from mmsep_daemon.link import Begin
 from mmsep_daemon.worker import task
 from mmsep_protocol.errors import MmsepError
-from mmsep_protocol.messages import File, Separate
+from mmsep_protocol.messages import File, ModelInfo, Separate
 
 ROOT = Path(__file__).parent.parent
 MMSEP = str(Path(sys.executable).with_name("mmsep"))
@@ -45,16 +46,14 @@ def stems(result):
 class MaskEngine:
     """Its gains are `gains(window_number, shape)`, and it keeps the windows that it was given."""
 
-    name = "test"
-    device = "cpu"
-    needs = Needs(rate=16000, level_rms=0.1)
+    needs = Needs(rate=16000, level=0.1)
 
     def __init__(self, gains=lambda number, shape: torch.rand(shape)):
         self.gains = gains
         self.windows = []
 
-    def open(self, queries, seed):
-        torch.manual_seed(seed)
+    def open(self, queries, settings):
+        torch.manual_seed(settings.seed)
         self.queries = queries
         return self
 
@@ -66,6 +65,11 @@ class MaskEngine:
         return Mask(gains, 0.01, torch.linspace(250, 8000, 32))
 
 
+def entry(options=None, **files):
+    """What the catalogue would give an engine that has these files."""
+    return Entry(ModelInfo("test", "", "", (), ()), {}, files, options or {})
+
+
 def passing():
     return MaskEngine(lambda number, shape: 1.0)
 
@@ -74,7 +78,7 @@ def separate(path, engine=None, check=lambda: None, **options):
     """Runs a job as the worker does, in this process. The stems land in `out` beside the source."""
     request = Separate(File(str(path)), **{"queries": ("dog",), **options})
     order = Begin("job", request, str(path.parent / "out"), str(path.parent), "")
-    *_, done = task.separate(order, engine or MaskEngine(), check)
+    *_, done = task.separate(order, "test", "cpu", engine or MaskEngine(), check)
     return done.result
 
 

@@ -8,8 +8,8 @@ from helpers import refused, stems, write
 from mmsep_clients import Client
 from mmsep_clients.cli.demo import RATE, rain, si_sdr, siren
 from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
-from mmsep_daemon.engines.builtin.engine import WEIGHTS
 from mmsep_daemon.engines.builtin.sounds import known_sounds
+from mmsep_daemon.engines.catalogue import BUILTIN_WEIGHTS
 
 SIREN = siren()[: 8 * RATE, 0]
 RAIN = rain(np.random.default_rng(1))[: 8 * RATE, 0]
@@ -79,4 +79,6 @@ def test_an_unknown_query_is_refused_with_the_nearest_sounds(find):
 
 
 def test_the_weights_know_the_listed_sounds():
-    assert set(Checkpoint.load(WEIGHTS).network.config.sounds) == set(known_sounds())
+    assert set(
+        Checkpoint.load(BUILTIN_WEIGHTS / "separator.safetensors").network.config.sounds
+    ) == set(known_sounds())

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import torch
 
-from helpers import noise, separate, stems, write
+from helpers import entry, noise, separate, stems, write
 from mmsep_daemon.engines.builtin.engine import BuiltinEngine
 from mmsep_daemon.engines.builtin.network import Config
 from mmsep_daemon.engines.builtin.sounds import known_sounds
+from mmsep_daemon.engines.pool import Pool
 from mmsep_daemon.training.mixer import Mixer
 from mmsep_daemon.training.objective import validate
 from mmsep_daemon.training.separator import Recipe, Trainer, train
@@ -85,7 +86,7 @@ def test_a_run_resumes_and_its_weights_load_as_an_engine(clips, tmp_path):
     (first,) = run(0.01)
     assert run(0.01) == [first]
     assert run(first["seconds"] / 60 + 0.01)[-1]["steps"] > first["steps"]
-    engine = BuiltinEngine(CPU, tmp_path / "separator.safetensors")
+    engine = BuiltinEngine(entry(separator=tmp_path / "separator.safetensors"), Pool(CPU))
     assert engine.network.config.sounds == tuple(known_sounds())
     assert stems(separate(write(tmp_path / "in.wav", noise(1, 9000)), engine))[0].any()
 

@@ -23,7 +23,7 @@ def condition(audio: Audio, rate: int, frames: int, needs: Needs) -> Tensor:
     samples = torch.from_numpy(audio)
     samples = samples / samples.abs().max()  # so that its squares neither overflow nor vanish
     samples -= samples.mean(1, keepdim=True)
-    samples *= needs.level_rms / (samples.square().mean().sqrt() + 1e-9)
+    samples *= needs.level / (samples.square().mean().sqrt() + 1e-9)
     samples = torch.nn.functional.pad(samples, (0, frames - audio.shape[1]))
     if rate == needs.rate:
         return samples

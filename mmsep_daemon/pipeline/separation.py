@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from mmsep_daemon.engines.interface import Check, Engine, Window
+from mmsep_daemon.engines.interface import Check, Separator, Settings, Window
 from mmsep_daemon.media.pcm import Audio
 from mmsep_daemon.media.source import Source
 from mmsep_daemon.media.speakers import link, speakers
@@ -21,12 +21,12 @@ QUIET_TARGET_DB = -30
 class Separation:
     """Checks a request against its source and engine when made. `blocks` then does the work."""
 
-    def __init__(self, request: Separate, source: Source, engine: Engine, check: Check) -> None:
+    def __init__(self, request: Separate, source: Source, engine: Separator, check: Check) -> None:
         self._request, self._source, self._needs, self._check = request, source, engine.needs, check
         self._speakers = speakers(source.tags, source.channels)
         self._groups = link(self._speakers, _chosen_channels(request.channels, source.channels))
         self._queries = roles.queries(request)
-        self._run = engine.open(self._queries, request.seed)
+        self._run = engine.open(self._queries, Settings(request.seed))
         self.region = locate(request, source, round(engine.needs.longest_s * source.rate), check)
         self.stems = roles.stems(request)
         self._source_energy = 0.0

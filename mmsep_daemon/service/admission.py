@@ -5,11 +5,12 @@ from pathlib import Path
 from mmsep_daemon.engines import catalogue
 from mmsep_daemon.media.files import check_readable, check_writable
 from mmsep_protocol.errors import Code, MmsepError
+from mmsep_protocol.home import Home
 from mmsep_protocol.messages import MAX_HOURS, File, Separate
 from mmsep_protocol.times import parse_fps, parse_time
 
 
-def admit(request: Separate) -> None:
+def admit(request: Separate, home: Home) -> None:
     if fault := _contradiction(request):
         raise MmsepError(Code.BAD_REQUEST, fault)
     for time in (request.start, request.end, request.handles):
@@ -17,13 +18,7 @@ def admit(request: Separate) -> None:
             parse_time(time)
     if request.fps:
         parse_fps(request.fps)
-    entry = catalogue.find(request.model)
-    if request.render not in entry.renders:
-        raise MmsepError(
-            Code.UNSUPPORTED,
-            f'The model "{entry.info.name}" cannot render "{request.render}". '
-            f"It renders: {', '.join(entry.renders)}.",
-        )
+    catalogue.choose(request, home)
     if isinstance(request.audio, File):
         check_readable(_absolute(request.audio.path))
     elif request.audio.frames == 0:

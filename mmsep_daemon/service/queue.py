@@ -28,14 +28,14 @@ class JobQueue:
         self.jobs: dict[str, Job] = {}  # oldest first
         self._open: dict[str, Job] = {}
         self._ended: deque[Job] = deque()
-        self.worker: Worker | None = Worker(bell)
+        self.worker: Worker | None = Worker(home, bell)
 
     def add(self, request: Separate) -> Job:
         if len(self._open) >= MAX_OPEN_JOBS:
             raise MmsepError(
                 Code.OVER_LIMIT, f"{MAX_OPEN_JOBS} jobs are waiting. Wait for some, or cancel them."
             )
-        admit(request)
+        admit(request, self._home)
         job = Job(request, self._home.spool)
         self.jobs[job.id] = self._open[job.id] = job
         return job
@@ -120,7 +120,7 @@ class JobQueue:
             room[job.request.batch] -= job.state == "running"
         for job in self._open.values():
             if job.state == "queued" and room[job.request.batch] > 0:
-                self.worker = self.worker or Worker(self._bell)
+                self.worker = self.worker or Worker(self._home, self._bell)
                 if not self.worker.ready:
                     return
                 room[job.request.batch] -= 1

@@ -122,7 +122,9 @@ class Server:
             case m.Jobs():
                 return m.JobList(tuple(job.info() for job in queue.jobs.values()))
             case m.Models():
-                return m.ModelList(tuple(entry.info for entry in catalogue.installed().values()))
+                return m.ModelList(
+                    tuple(entry.info for entry in catalogue.installed(self._home).values())
+                )
             case m.Stop():
                 self.stop()
         return m.Ok()

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import IO, cast
 
 from mmsep_daemon import link
+from mmsep_protocol.home import Home
 
 STOP_WAIT_S = 3
 # glibc would hand every large tensor back to the system, and fault it in again for the next window.
@@ -21,10 +22,10 @@ ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(1 << 25), "MALLOC_TRIM_THRESHOLD_": s
 class Worker:
     """One run of the worker. A byte on `bell` tells the service's loop to collect `reports`."""
 
-    def __init__(self, bell: socket.socket) -> None:
+    def __init__(self, home: Home, bell: socket.socket) -> None:
         self.ready: link.Ready | None = None
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "mmsep_daemon.worker"],
+            [sys.executable, "-P", "-m", "mmsep_daemon.worker", home.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,

@@ -5,6 +5,7 @@ import os
 import sys
 
 from mmsep_daemon.worker.orders import Orders
+from mmsep_protocol.home import Home
 
 
 def main() -> None:
@@ -15,7 +16,7 @@ def main() -> None:
 
     from mmsep_daemon.worker.loop import work  # takes seconds, during which orders are read
 
-    work(orders, reports)
+    work(orders, reports, Home.find(sys.argv[1]))
 
 
 if __name__ == "__main__":

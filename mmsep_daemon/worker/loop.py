@@ -10,20 +10,21 @@ from mmsep_daemon.worker.models import Models
 from mmsep_daemon.worker.orders import Orders, Ticket
 from mmsep_daemon.worker.task import separate
 from mmsep_protocol.errors import Code, MmsepError
-from mmsep_protocol.messages import Done, Error, Progress
+from mmsep_protocol.home import Home
+from mmsep_protocol.messages import Done, Error, File, Progress, Separate
 
 log = logging.getLogger(__name__)
 
 
-def work(orders: Orders, reports: IO[bytes]) -> None:
+def work(orders: Orders, reports: IO[bytes], home: Home) -> None:
     """Runs until the service has gone and every open job has cleared up after itself."""
 
     def report(message: link.Report) -> None:
         with suppress(OSError):  # The service has gone, as `orders` will find.
             link.send(reports, message)
 
-    models = Models()
-    models.get(None)
+    models = Models(home)
+    models.get(Separate(File("-"), ("speech",), model="builtin"))  # so that the first job is quick
     report(models.summary())
     turns: list[tuple[Ticket, Iterator[link.Report]]] = []
     while turns or not orders.closed:
@@ -48,9 +49,10 @@ def _steps(ticket: Ticket, models: Models) -> Iterator[link.Report]:
     job = ticket.order.job
     try:
         ticket.check()
-        engine = models.get(ticket.order.request.model)
-        yield models.summary()
-        yield from separate(ticket.order, engine, ticket.check)
+        name, engine = models.get(ticket.order.request)
+        ready = models.summary()
+        yield ready
+        yield from separate(ticket.order, name, ready.device, engine, ticket.check)
     except MmsepError as error:
         yield Error(error.code, error.message, job)
     except Exception as error:

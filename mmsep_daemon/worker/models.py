@@ -1,23 +1,29 @@
-"""The engines that this worker has loaded. They stay loaded from job to job."""
+"""The engines of this worker. Their networks stay in the pool from job to job."""
 
 import pkgutil
+from typing import Any
 
 from mmsep_daemon.engines import catalogue
 from mmsep_daemon.engines.device import choose_device
-from mmsep_daemon.engines.interface import Engine
+from mmsep_daemon.engines.pool import Pool
 from mmsep_daemon.link import Ready
+from mmsep_protocol.home import Home
+from mmsep_protocol.messages import Generate, Separate
 
 
 class Models:
-    def __init__(self) -> None:
-        self._device = choose_device()
-        self._loaded: dict[str, Engine] = {}
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._pool = Pool(choose_device())
+        self._engines: dict[tuple[str, str], tuple[catalogue.Entry, Any]] = {}
 
-    def get(self, name: str | None) -> Engine:
-        entry = catalogue.find(name)
-        if entry.info.name not in self._loaded:
-            self._loaded[entry.info.name] = pkgutil.resolve_name(entry.engine)(self._device)
-        return self._loaded[entry.info.name]
+    def get(self, request: Separate | Generate) -> tuple[str, Any]:
+        """The name of the request's model, and its `Separator` or `Generator`."""
+        entry = catalogue.choose(request, self._home)
+        key = entry.info.name, entry.engines[type(request).__name__.lower()]
+        if key not in self._engines or self._engines[key][0] != entry:
+            self._engines[key] = entry, pkgutil.resolve_name(key[1])(entry, self._pool)
+        return entry.info.name, self._engines[key][1]
 
     def summary(self) -> Ready:
-        return Ready(self._device.type, tuple(self._loaded))
+        return Ready(self._pool.device.type, self._pool.models)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mmsep_daemon.engines.interface import Check, Engine
+from mmsep_daemon.engines.interface import Check, Separator
 from mmsep_daemon.link import Begin, Writing
 from mmsep_daemon.media.audio import open_audio
 from mmsep_daemon.media.files import identity
@@ -19,7 +19,9 @@ from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.messages import Done, File, Progress, Result
 
 
-def separate(order: Begin, engine: Engine, check: Check) -> Iterator[Writing | Progress | Done]:
+def separate(
+    order: Begin, model: str, device: str, engine: Separator, check: Check
+) -> Iterator[Writing | Progress | Done]:
     """Yields once when the request has passed its checks, once for each window, and then `Done`."""
     request = order.request
     path = Path(request.audio.path if isinstance(request.audio, File) else order.upload)
@@ -35,8 +37,8 @@ def separate(order: Begin, engine: Engine, check: Check) -> Iterator[Writing | P
         region = separation.region
         result = Result(
             job=order.job,
-            model=engine.name,
-            device=engine.device,
+            model=model,
+            device=device,
             rate=source.rate,
             channels=source.channels,
             frames=region.end - region.start,

@@ -48,6 +48,14 @@ class Home:
     def spool(self) -> Path:
         return self.path / "mmsep-spool"
 
+    @property
+    def models(self) -> Path:
+        return self.path / "models"
+
+    @property
+    def feature_cache(self) -> Path:
+        return self.path / "picture-features.db"
+
     def create(self) -> None:
         self.path.mkdir(0o700, parents=True, exist_ok=True)
 

@@ -11,6 +11,11 @@ MAX_CHANNELS = 16
 MAX_QUERIES = 8
 MAX_CREDIT = 16
 MAX_HOURS = 24
+MAX_SEGMENTS = 2000
+MAX_HITS = 10_000
+MAX_TAKES = 8
+MAX_STEPS = 200
+MAX_GUIDANCE = 30
 
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Credit = Annotated[int, Meta(ge=0, le=MAX_CREDIT)]
@@ -18,6 +23,9 @@ Name = Annotated[str, Meta(max_length=100)]
 Text = Annotated[str, Meta(max_length=500)]
 FilePath = Annotated[str, Meta(min_length=1, max_length=4096, pattern=r"^[^\x00]*$")]
 Decibels = Annotated[float, Meta(ge=0, le=200)]
+Rate = Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Seconds = Annotated[float, Meta(ge=-1e6, le=1e6)]
 Time = float | Name
 """Seconds, or text that `times.parse_time` reads."""
 State = Literal["uploading", "queued", "running", "done", "failed", "cancelled"]
@@ -30,10 +38,22 @@ class File(Struct, tag="file", tag_field="kind", frozen=True, forbid_unknown_fie
 class Samples(Struct, tag="samples", tag_field="kind", frozen=True, forbid_unknown_fields=True):
     """Audio that follows in `Upload` messages."""
 
-    rate: Annotated[int, Meta(ge=MIN_RATE, le=MAX_RATE)]
+    rate: Rate
     channels: Annotated[int, Meta(ge=1, le=MAX_CHANNELS)]
     frames: Count
     name: Name = "samples"
+
+
+class Segment(Struct, frozen=True, forbid_unknown_fields=True):
+    """A piece of picture on a job's timeline, which in a separation is that of its audio."""
+
+    path: FilePath
+    offset: Time | None = None
+    """The time in the file that is shown at `start`. It may be negative."""
+    start: Seconds = 0.0
+    end: Seconds | None = None
+    rate: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
+    """Seconds of the file for each second of the timeline."""
 
 
 class Message(Struct, tag=str.lower, tag_field="type", frozen=True, kw_only=True):
@@ -46,25 +66,43 @@ class _Request(Message, frozen=True, forbid_unknown_fields=True):
     """A field that the daemon does not know is refused, so that no wish is dropped silently."""
 
 
-class Separate(_Request, frozen=True):
-    audio: File | Samples
-    queries: Annotated[tuple[Text, ...], Meta(max_length=MAX_QUERIES)] = ()
+class Work(_Request, frozen=True, kw_only=True):
+    """What both kinds of job take."""
+
     negative: Text | None = None
-    split: Literal["dme"] | None = None
+    picture: Annotated[tuple[Segment, ...], Meta(max_length=MAX_SEGMENTS)] = ()
+    crop: tuple[Share, Share, Share, Share] | None = None
     start: Time | None = None
     end: Time | None = None
-    handles: Time = 0.0
     fps: Name | None = None
-    channels: tuple[Annotated[int, Meta(ge=1, le=MAX_CHANNELS)], ...] | None = None
-    keep_db: Decibels | None = None
-    remove_db: Decibels | None = None
     model: Name | None = None
     seed: Count = 0
-    render: Literal["faithful", "resynth"] = "faithful"
+    steps: Annotated[int, Meta(ge=1, le=MAX_STEPS)] | None = None
+    guidance: Annotated[float, Meta(ge=0, le=MAX_GUIDANCE)] | None = None
     bits: Literal[24, 32] = 32
     output: FilePath | None = None
     batch: bool = False
     credit: Credit = 0
+
+
+class Separate(Work, frozen=True):
+    audio: File | Samples
+    queries: Annotated[tuple[Text, ...], Meta(max_length=MAX_QUERIES)] = ()
+    split: Literal["dme"] | None = None
+    handles: Time = 0.0
+    channels: tuple[Annotated[int, Meta(ge=1, le=MAX_CHANNELS)], ...] | None = None
+    keep_db: Decibels | None = None
+    remove_db: Decibels | None = None
+    render: Literal["faithful", "resynth"] = "faithful"
+
+
+class Generate(Work, frozen=True):
+    query: Text | None = None
+    hits: Annotated[tuple[Time, ...], Meta(max_length=MAX_HITS)] | None = None
+    duration: Time | None = None
+    takes: Annotated[int, Meta(ge=1, le=MAX_TAKES)] = 1
+    join: Literal["continue", "fade"] = "continue"
+    rate: Rate = 48_000
 
 
 class Upload(_Request, frozen=True):

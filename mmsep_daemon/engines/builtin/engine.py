@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -13,33 +12,35 @@ from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
 from mmsep_daemon.engines.builtin.lexicon import Lexicon
 from mmsep_daemon.engines.builtin.network import FRAMES_PER_TOKEN
 from mmsep_daemon.engines.builtin.sounds import breadth
-from mmsep_daemon.engines.device import has_bfloat16
-from mmsep_daemon.engines.interface import Check, Mask, Needs, Query, Window
+from mmsep_daemon.engines.catalogue import Entry
+from mmsep_daemon.engines.interface import Check, Mask, Needs, Query, Settings, Window
+from mmsep_daemon.engines.pool import Pool
 from mmsep_daemon.engines.stft import stft
 from mmsep_protocol.errors import Code, MmsepError
 
-WEIGHTS = Path(__file__).parent / "weights" / "separator.safetensors"
 BANDWIDTH_HZ = 20_000  # that of the training data
 DB_PER_LOGIT = 10  # how fast a sound is turned down as the network's doubt of it grows
 ABSENT_DB = -40
 
 
 class BuiltinEngine:
-    name = "builtin"
-    needs = Needs(RATE, level_rms=0.1)
+    needs = Needs(RATE, level=0.1)
 
-    def __init__(self, device: torch.device, weights: Path = WEIGHTS) -> None:
-        self.device = device.type
-        checkpoint = Checkpoint.load(weights)
-        dtype = torch.bfloat16 if device.type == "cpu" and has_bfloat16(device) else torch.float32
-        self.network = checkpoint.network.folded().to(device, dtype)
+    def __init__(self, entry: Entry, pool: Pool) -> None:
+        self.device = pool.device
+        path = entry.files["separator"]
+        checkpoint = Checkpoint.load(path)
+        dtype = pool.dtype if pool.device.type == "cpu" else torch.float32
+        self.network = pool.get(
+            entry.info.name, path, 0, lambda: checkpoint.network.folded().to(pool.device, dtype)
+        )
         self.absent_below = checkpoint.absent_below
         self.bands = band_matrix()
         upper_hz = (band_of_bin().bincount().cumsum(0) - 0.5) * RATE / N_FFT
         self.upper_hz = upper_hz[upper_hz <= BANDWIDTH_HZ]
         self._lexicon = Lexicon.load()
 
-    def open(self, queries: Sequence[Query], seed: int) -> "BuiltinRun":
+    def open(self, queries: Sequence[Query], settings: Settings) -> "BuiltinRun":
         return BuiltinRun(self, [self._understand(query) for query in queries])
 
     def _understand(self, query: Query) -> tuple[Sequence[str], Sequence[str]]:

@@ -1,0 +1,1 @@
+"""The flow transformer, and sampling from it one scene after another."""

@@ -1,36 +1,60 @@
 """The `faithful` rendering: an engine's mask on the source's own channels, at its own rate."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from mmsep_daemon.engines.interface import Mask
-from mmsep_daemon.engines.stft import OVERLAP, istft, stft
+from mmsep_daemon.engines.stft import OVERLAP, Grid, istft, stft
 from mmsep_daemon.media.pcm import Audio
-
-UPPER_BANDS = 0.75  # Above an engine's bandwidth, the bands from this share of it set the gain.
 
 
 def faithful(audio: Audio, rate: int, mask: Mask, group: int) -> Audio:
     """One group's `(channels, frames)` to `(queries, channels, frames)`."""
-    hop = _smooth_size(mask.hop_s * rate)
-    spectrum = stft(torch.from_numpy(audio), hop)
     gains = mask.gains[group]
-    gains = gains / gains.sum(0).clamp(min=1)  # Queries that overlap share what both claim.
-    gains = _at_times(
-        gains, torch.arange(spectrum.shape[1], dtype=torch.double) * (hop / rate / mask.hop_s)
-    )
-    above = gains[..., mask.upper_hz >= UPPER_BANDS * mask.upper_hz[-1]].mean(-1, keepdim=True)
+    sizes = gains.abs()
+    claimed = sizes.sum(0).clamp(min=1)  # Queries that overlap share what both claim.
+    low, high = (share * mask.upper_hz[-1] for share in mask.upper_share)
+    upper = (mask.upper_hz >= low) & (mask.upper_hz <= high)
+    above = (sizes[..., upper] / claimed[..., upper]).mean(-1, keepdim=True)
+    gains = torch.cat([gains / claimed, above], -1)
+    exact = gains.is_complex() or mask.hops_in_window != OVERLAP
+    render = _on_own_grid if exact else _on_quick_grid
+    return torch.stack(render(torch.from_numpy(audio), rate, mask, gains)).numpy()
+
+
+def _on_quick_grid(samples: Tensor, rate: int, mask: Mask, gains: Tensor) -> list[Tensor]:
+    """Real gains can be read between their frames, so the hop is one that suits the FFT."""
+    hop = _smooth_size(mask.hop_s * rate)
+    spectrum = stft(samples, hop)
+    steps = torch.arange(spectrum.shape[1], dtype=torch.double) * (hop / rate / mask.hop_s)
+    gains = _at_times(gains, (steps - mask.first_s / mask.hop_s).clamp(min=0))
     band = torch.searchsorted(mask.upper_hz, torch.fft.rfftfreq(OVERLAP * hop, 1 / rate))
     parts = torch.view_as_real(spectrum).flatten(-2)  # real and imaginary, side by side
     index = band.repeat_interleave(2).expand(gains.shape[1], -1)
-    stems = [
+    return [
         istft(
             torch.view_as_complex((parts * bands.gather(1, index)).unflatten(-1, (-1, 2))),
-            audio.shape[1],
+            samples.shape[1],
         )
-        for bands in torch.cat([gains, above], -1)
+        for bands in gains
     ]
-    return torch.stack(stems).numpy()
+
+
+def _on_own_grid(samples: Tensor, rate: int, mask: Mask, gains: Tensor) -> list[Tensor]:
+    """The engine's own frames, to the nearest sample: a blend of two rotations would cancel."""
+    frames, hop, first = samples.shape[1], mask.hop_s * rate, mask.first_s * rate
+    size = round(mask.hops_in_window * hop)
+    steps = torch.arange(math.floor(-first / hop), math.ceil((frames - first) / hop) + 1)
+    grid = Grid(size, (first + steps.double() * hop).round().long(), frames)
+    spectrum = grid.analyse(samples)
+    band = torch.searchsorted(mask.upper_hz, torch.fft.rfftfreq(size, 1 / rate))
+    if gains.is_complex() and rate / 2 > mask.upper_hz[-1]:
+        # The engine's Nyquist bin has no phase to turn, and would cut a notch in a wider source.
+        band[band == len(mask.upper_hz) - 1] += 1
+    rows, index = steps.clamp(0, gains.shape[1] - 1), band.expand(len(steps), -1)
+    return [grid.synthesise(spectrum * bands[rows].gather(1, index)) for bands in gains]
 
 
 def _at_times(gains: Tensor, positions: Tensor) -> Tensor:

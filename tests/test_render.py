@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import soxr
 import torch
-from helpers import noise
 
+from helpers import noise
 from mmsep_daemon.engines.interface import Mask
 from mmsep_daemon.pipeline.render import faithful
 

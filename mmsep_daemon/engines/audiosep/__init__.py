@@ -1,0 +1,1 @@
+"""AudioSep: a U-Net, steered by any text, that gives a complex mask."""

@@ -180,6 +180,12 @@ class ModelInfo(Struct, frozen=True):
     licence: str
     tasks: tuple[str, ...]
     sounds: tuple[str, ...]
+    commercial: bool = True
+    """If not, it runs only when it is named or chosen."""
+    chosen: tuple[str, ...] = ()
+    """The tasks for which `mmsep models use` chose it."""
+    missing: tuple[str, ...] = ()
+    """The parts whose files it lacks, and cannot run without."""
 
 
 class Ok(Message, frozen=True):

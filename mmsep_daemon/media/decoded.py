@@ -6,7 +6,6 @@ is decoded from its start, and the part that is wanted is kept in a temporary fi
 
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
@@ -14,19 +13,12 @@ from pathlib import Path
 import av
 import numpy as np
 
+from mmsep_daemon.media.container import open_local, pictures, read_clock, read_only
 from mmsep_daemon.media.pcm import Audio, read_frames
 from mmsep_daemon.media.source import Tags, cut_short, unreadable
 from mmsep_daemon.media.speakers import mask_of
-from mmsep_protocol.errors import MmsepError
 from mmsep_protocol.messages import MAX_HOURS
-from mmsep_protocol.times import Timecode, parse_fps, parse_time
 
-# Without both lists, a playlist or a concat script under any name opens other files and URLs.
-LOCAL_MEDIA_ONLY = {
-    "protocol_whitelist": "file",
-    "format_whitelist": "aac,ac3,aiff,amr,ape,asf,avi,caf,dts,dv,eac3,flac,flv,matroska,mov,mp3,"
-    "mpeg,mpegts,mxf,ogg,w64,wav,wv",
-}
 GAP_S = 0.05  # Timestamps wander by less than this; more is a hole in the track.
 MAX_PADDING_FRAMES = 2048  # what an encoder adds to fill its last packet
 
@@ -36,7 +28,7 @@ class DecodedFile:
         self._path = path
         self.warnings: list[str] = []
         try:
-            self._container = av.open(str(path), container_options=LOCAL_MEDIA_ONLY)
+            self._container = open_local(path)
         except av.FFmpegError:
             raise unreadable(path, "it is not audio or video in a known format") from None
         try:
@@ -56,9 +48,7 @@ class DecodedFile:
                 f"{self._path.name} has {len(tracks)} sound tracks, and the first was used."
             )
         self._track = tracks[0]
-        for stream in self._container.streams:
-            if stream.index != self._track.index:  # so that gigabytes of picture are not read
-                stream.discard = av.stream.Discard.all
+        read_only(self._container, self._track)
         frames = self._decode()
         first = next(frames, None)
         if first is None:
@@ -66,24 +56,21 @@ class DecodedFile:
         self._frames = chain([first], frames)
         self.rate: int = first.sample_rate
         self.channels: int = first.layout.nb_channels
-        self.tags = self._read_tags(mask_of([channel.name for channel in first.layout.channels]))
         # Sound and picture share the file's origin, so a track that starts late is led by silence.
-        self._origin_s = first.time or 0.0
-        for picture in self._container.streams.video:
-            cover_art = picture.disposition & av.stream.Disposition.attached_pic
-            if not cover_art and picture.start_time is not None and picture.time_base:
-                self._origin_s = min(self._origin_s, float(picture.start_time * picture.time_base))
-
-    def _read_tags(self, speaker_mask: int) -> Tags:
-        owners = (*self._container.streams, self._container)
-        label = next((o.metadata["timecode"] for o in owners if "timecode" in o.metadata), "")
-        pictures = self._container.streams.video
-        with suppress(MmsepError):
-            fps = parse_fps(str(pictures[0].guessed_rate) if pictures else "")
-            if isinstance(timecode := parse_time(label), Timecode):
-                reference = round(timecode.to_seconds(fps) * self.rate)
-                return Tags(speaker_mask, reference, fps, timecode.drop)
-        return Tags(speaker_mask)
+        sound_s = Fraction(first.pts or 0) * first.time_base
+        starts = [
+            Fraction(picture.start_time) * picture.time_base
+            for picture in pictures(self._container)
+            if picture.start_time is not None
+        ]
+        self.origin_s = min([sound_s, *starts])
+        """The timestamp of the first sample."""
+        self.tags = Tags(mask_of([channel.name for channel in first.layout.channels]))
+        clock = read_clock(self._container)
+        if clock.first_s is not None:  # The timecode is that of the first frame of picture.
+            early = starts[0] - self.origin_s if starts else 0
+            reference = max(0, round((clock.first_s - early) * self.rate))
+            self.tags = Tags(self.tags.speaker_mask, reference, clock.fps, clock.drop_frame)
 
     def prepare(self, start: int, end: int | None, check: Callable[[], None]) -> int:
         self._kept_from = start
@@ -96,7 +83,7 @@ class DecodedFile:
                 return end
         if "mov" in self._container.format.name and self._track.duration and self._track.time_base:
             stop = ((self._track.start_time or 0) + self._track.duration) * self._track.time_base
-            stated = round((stop - Fraction(self._origin_s)) * self.rate)
+            stated = round((stop - self.origin_s) * self.rate)
             if 0 < position - stated < MAX_PADDING_FRAMES:
                 position = stated
             elif stated - position > self.rate // 2:
@@ -141,7 +128,7 @@ class DecodedFile:
             if (frame.sample_rate, frame.layout.nb_channels) != (self.rate, self.channels):
                 cause = f"its rate or channel count changes at {position / self.rate:.1f} s"
                 raise unreadable(self._path, cause)
-            late = round(((frame.time or 0.0) - self._origin_s) * self.rate) - position
+            late = round(((frame.time or 0.0) - self.origin_s) * self.rate) - position
             if position + late > MAX_HOURS * 3600 * self.rate:
                 raise unreadable(self._path, f"its timestamps run past {MAX_HOURS} hours")
             if late > (GAP_S * self.rate if position else 0):

@@ -1,12 +1,13 @@
 """From the times that a request names to frames of its source."""
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from mmsep_daemon.engines.interface import Check
-from mmsep_daemon.media.source import Source
+from mmsep_daemon.media.source import Source, Tags
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.messages import MAX_HOURS, Separate, Time
-from mmsep_protocol.times import SampleCount, Timecode, parse_fps, parse_time
+from mmsep_protocol.times import Clock, SampleCount, Timecode, parse_fps, parse_time
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,12 @@ def locate(request: Separate, source: Source, context: int, check: Check) -> Reg
     def clock(frames: int) -> str:
         return f"{frames / source.rate:.3f} s"
 
-    start = 0 if request.start is None else _position(request.start, source, request.fps)
-    end = None if request.end is None else _position(request.end, source, request.fps)
-    handles = _position(request.handles, source, request.fps, from_midnight=False)
+    def read(time: Time, from_midnight: bool = True) -> int:
+        return position(time, source.rate, source.tags, request.fps, from_midnight)
+
+    start = 0 if request.start is None else read(request.start)
+    end = None if request.end is None else read(request.end)
+    handles = read(request.handles, from_midnight=False)
     if end is not None and end <= start:
         fault = "is empty" if end == start else "is reversed"
         raise _bad(
@@ -57,30 +61,46 @@ def locate(request: Separate, source: Source, context: int, check: Check) -> Reg
     return Region(start - before, end + after, limit, tuple(warnings))
 
 
-def _position(time: Time, source: Source, fps: str | None, from_midnight: bool = True) -> int:
+def position(
+    time: Time,
+    rate: int,
+    tags: Tags,
+    fps: str | None,
+    from_midnight: bool = True,
+    what: str = "audio",
+) -> int:
+    """In frames at `rate` from the start of `what`. Timecode not `from_midnight` is a length."""
     parsed = parse_time(time)
     if isinstance(parsed, SampleCount):
         return parsed.frames
     if not isinstance(parsed, Timecode):
-        return round(parsed * source.rate)
-    tags = source.tags
-    origin = tags.time_reference if from_midnight else 0
-    if origin is None:
+        return round(parsed * rate)
+    first_s = None if tags.time_reference is None else Fraction(tags.time_reference, rate)
+    clock = Clock(tags.fps, first_s, tags.drop_frame)
+    seconds = label_seconds(parsed, clock, fps, what, from_midnight)
+    if round(seconds * rate) < 0:
         raise _bad(
-            f"The audio has no timecode to read {time} against. Give seconds from its start."
-        )
-    rate = parse_fps(fps) if fps else tags.fps
-    if rate is None:
-        raise _bad(f"The audio does not state a frame rate for {time}. Give one with --fps.")
-    if tags.drop_frame and rate == tags.fps:  # Many editors show drop-frame labels with colons.
-        parsed = replace(parsed, drop=True)
-    position = round(parsed.to_seconds(rate) * source.rate) - origin
-    if position < 0:
-        raise _bad(
-            f"{time} is {-position / source.rate:.3f} s before the audio's own timecode starts. "
+            f"{time} is {float(-seconds):.3f} s before the {what}'s own timecode starts. "
             "Check the timecode and the frame rate."
         )
-    return position
+    return round(seconds * rate)
+
+
+def label_seconds(
+    label: Timecode, clock: Clock, fps: str | None, what: str, from_midnight: bool = True
+) -> Fraction:
+    """From the start of `what`, whose clock this is."""
+    origin = clock.first_s if from_midnight else 0
+    if origin is None:
+        raise _bad(
+            f"The {what} has no timecode to read {label.text} against. Give seconds from its start."
+        )
+    rate = parse_fps(fps) if fps else clock.fps
+    if rate is None:
+        raise _bad(f"The {what} does not state a frame rate for {label.text}. Give one with --fps.")
+    if clock.drop_frame and rate == clock.fps:  # Many editors show drop-frame labels with colons.
+        label = replace(label, drop=True)
+    return label.to_seconds(rate) - origin
 
 
 def _bad(message: str) -> MmsepError:

@@ -11,6 +11,7 @@ _DECIMAL = r"\d+(?:[.,]\d*)?|[.,]\d+"
 _CLOCK = re.compile(rf"(?:(?:(\d+):)?(\d+):)?({_DECIMAL})\s*s?", re.IGNORECASE)
 _SAMPLES = re.compile(r"(\d+)\s*smp", re.IGNORECASE)
 _TIMECODE = re.compile(r"(\d\d?)[:;](\d\d)[:;](\d\d)([:;])(\d{2,3})")
+_SIGNS = {"+": 1, "-": -1, "\N{MINUS SIGN}": -1}
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,15 @@ class Timecode:
         return (labels - skipped * (self.minutes - self.minutes // 10)) / fps
 
 
+@dataclass(frozen=True)
+class Clock:
+    """How a file labels its frames."""
+
+    fps: Fraction | None = None
+    first_s: Fraction | None = None  # from midnight to the first frame
+    drop_frame: bool = False
+
+
 def parse_time(time: float | str) -> Fraction | SampleCount | Timecode:
     """Reads `12.5`, `12,5`, `1:02.5`, `48000smp` or `01:00:12:05`. A `Fraction` is seconds."""
     if not isinstance(time, str):
@@ -62,6 +72,35 @@ def parse_time(time: float | str) -> Fraction | SampleCount | Timecode:
         f'"{time}" is not a time. Give seconds (12.5), a clock time (1:02.5), '
         "samples (48000smp) or timecode (01:00:12:05)."
     )
+
+
+def parse_offset(time: float | str) -> tuple[int, Fraction | SampleCount | Timecode]:
+    """A time that may have a sign: 1 or -1, and what `parse_time` makes of the rest."""
+    if not isinstance(time, str):
+        return -1 if time < 0 else 1, parse_time(abs(time))
+    text = time.strip()
+    sign = text[:1] if text[:1] in _SIGNS else ""
+    try:
+        return _SIGNS.get(sign, 1), parse_time(text.removeprefix(sign))
+    except MmsepError:
+        return 1, parse_time(time)  # refuses it in the words that were typed
+
+
+def day_seconds(fps: Fraction, drop: bool) -> Fraction:
+    """The real time after which timecode starts again."""
+    return Timecode("24:00:00:00", 24 * 60, 0, 0, drop).to_seconds(fps)
+
+
+def format_timecode(seconds: Fraction, fps: Fraction, drop: bool) -> str:
+    """The label of the frame that starts nearest to `seconds` from midnight."""
+    nominal, count = round(fps), round(seconds * fps)
+    if drop:
+        skipped = nominal // 15
+        tens, rest = divmod(count, 600 * nominal - 9 * skipped)
+        count += skipped * (9 * tens + max(0, rest - skipped) // (60 * nominal - skipped))
+    whole, frames = divmod(count, nominal)
+    clock = f"{whole // 3600 % 24:02}:{whole // 60 % 60:02}:{whole % 60:02}"
+    return f"{clock}{';' if drop else ':'}{frames:02}"
 
 
 def parse_fps(text: str) -> Fraction:

@@ -6,7 +6,7 @@ import the models, nor torch.
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mmsep_daemon.engines import published
@@ -37,8 +37,7 @@ def installed(home: Home) -> dict[str, Entry]:
     models = {BUILTIN: _entry(BUILTIN, *_builtin(), {}, choices)}
     for name, record in shelf.records().items():
         if record and name != BUILTIN:
-            kind = FAMILIES[record.family]
-            family = Family(record.about, record.licence, kind.parts, kind.engines, kind.commercial)
+            family = replace(FAMILIES[record.family], about=record.about, licence=record.licence)
             with suppress(OSError):  # it is being removed
                 models[name] = _entry(name, family, shelf.present(record), record.options, choices)
     return models
@@ -59,16 +58,20 @@ def choose(request: Separate | Generate, home: Home) -> Entry:
 
 
 def named(name: str, models: Mapping[str, Entry], home: Home) -> Entry:
-    if name in models:
-        return models[name]
+    if name not in models:
+        raise unknown(name, models, home)
+    return models[name]
+
+
+def unknown(name: str, models: Mapping[str, Entry], home: Home) -> MmsepError:
     if name in Shelf(home.models).records():
-        raise MmsepError(Code.BAD_MODEL, unreadable(name))
+        return MmsepError(Code.BAD_MODEL, unreadable(name))
     advice = f"Use one of: {', '.join(models)}."
     if name in published.MODELS:
         advice += f' Or get it with "mmsep models pull {name}".'
     elif name.startswith("mmaudiosep"):
         advice += f" {published.UNPUBLISHED}"
-    raise MmsepError(Code.UNKNOWN_MODEL, f'No model named "{name}" is installed. {advice}')
+    return MmsepError(Code.UNKNOWN_MODEL, f'No model named "{name}" is installed. {advice}')
 
 
 def whole(entry: Entry) -> Entry:

@@ -73,7 +73,7 @@ FAMILIES = {
     ),
     "audiosep": Family(
         "An AudioSep separator for any text",
-        "that of the file",
+        "licence unknown",
         ("audiosep", "vocab", "merges"),
         {"separate": _AUDIOSEP},
     ),

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from mmsep_daemon.engines.families import FAMILIES
+
 UNPUBLISHED = (
     'The authors of MMAudioSep have not published its weights. Make a model with "mmsep train", '
     'or install a checkpoint with "mmsep models add PATH".'
@@ -35,6 +37,10 @@ class Published:
     family: str
     about: str
     source: Source
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.source, *(COMPANIONS[part] for part in FAMILIES[self.family].parts[1:])]
 
 
 _MMAUDIO = Repository(
@@ -126,3 +132,5 @@ COMPANIONS = {
         ),
     )
 }  # fmt: skip
+
+SOURCES = [*(model.source for model in MODELS.values()), *COMPANIONS.values()]

@@ -48,13 +48,17 @@ class Shelf:
     def choices_file(self) -> Path:
         return self.path / "chosen.json"
 
+    @property
+    def records_folder(self) -> Path:
+        return self.path / "records"
+
     def record_file(self, name: str) -> Path:
-        return self.path / "records" / f"{name}.json"
+        return self.records_folder / f"{name}.json"
 
     def records(self) -> dict[str, Record | None]:
         """By name. None stands for one that is damaged, or in a later format."""
         found: dict[str, Record | None] = {}
-        for path in sorted(self.path.glob("records/*.json")):
+        for path in sorted(self.records_folder.glob("*.json")):
             if NAME.fullmatch(path.stem):
                 try:
                     found[path.stem] = msgspec.json.decode(path.read_bytes(), type=Record)

@@ -1,0 +1,1 @@
+"""`mmsep models`: installs, chooses and removes models. It needs no running daemon."""

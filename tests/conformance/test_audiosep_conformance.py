@@ -56,7 +56,6 @@ def separated(network, case, length):
 def assert_conforms(actual, expected):
     assert set(actual) == set(expected)
     errors = {name: seeded.relative_l2(actual[name], expected[name]) for name in expected}
-    print(errors)
     assert all(error <= TOLERANCE for error in errors.values()), errors
 
 
@@ -97,5 +96,4 @@ def test_bfloat16_stays_near_the_reference(weights):
     network = layout.load_unet(weights, DEVICE, torch.bfloat16)
     for name, case in (("waveform", "audiosep"), ("short_waveform", "audiosep_short")):
         actual = separated(network, case, expected[name].shape[-1])
-        print(seeded.relative_l2(actual, expected[name]))
         assert seeded.relative_l2(actual, expected[name]) < 0.03

@@ -1,10 +1,11 @@
 """The U-Net's blocks. They are built as the checkpoint has them, and folded before use.
 
-Maps are `(1, channels, time, frequency)`, channels last. One fills any device, and with no batch
-a query's shift is no more than a bias.
+Maps are `(1, channels, time, frequency)`, channels last. One is work enough for a device, and
+with no batch a query's shift is no more than a bias.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,18 @@ from torch.nn import functional as F
 EPSILON = 1e-5
 STRIP_VALUES = 1 << 21
 REACH = 2  # rows on each side that a residual block sees
+
+
+class Map(NamedTuple):
+    """A block's input, made a strip at a time: at full size, fresh memory costs more than sums."""
+
+    rows: int
+    bins: int
+    read: Callable[[int, int], Tensor]  # from the first row, up to the last
+
+    @classmethod
+    def of(cls, x: Tensor) -> "Map":
+        return cls(x.shape[2], x.shape[3], lambda first, last: x[:, :, first:last])
 
 
 class Norm(nn.Module):
@@ -49,10 +62,10 @@ class Activation(Norm):
         shift: Tensor = self.affine()[1] + self.film(condition)
         return shift
 
-    def apply_to(self, x: Tensor, condition: Tensor) -> Tensor:
-        bias = self.bias + self.film(condition)
-        x = F.batch_norm(x, self.running_mean, self.running_var, self.weight, bias, eps=EPSILON)
-        return F.leaky_relu_(x)
+    def given(self, condition: Tensor) -> Callable[[Tensor], Tensor]:
+        """With the shift in its bias, the norm is one affine step, in float32 for any input."""
+        terms = self.running_mean, self.running_var, self.weight, self.bias + self.film(condition)
+        return lambda x: F.leaky_relu_(F.batch_norm(x, *terms, eps=EPSILON))
 
 
 class Residual(nn.Module):
@@ -68,22 +81,19 @@ class Residual(nn.Module):
         """Moves the second norm's scale into the convolution before it."""
         self.conv1.weight.data = self.conv1.weight * self.bn2.affine()[0][:, None, None, None]
 
-    def forward(self, parts: Sequence[Tensor], condition: Tensor) -> Tensor:
-        """The block on the channels of `parts`, joined."""
-        rows, bins = parts[0].shape[2:]
-        like = self.conv2.weight
-        shift = self.bn2.shift(condition).to(like.dtype)
-        out = like.new_empty(1, rows, bins, len(like)).permute(0, 3, 1, 2)
-        for start, end in strips(rows, bins * self.conv1.in_channels, like.device):
+    def forward(self, source: Map, condition: Tensor) -> Tensor:
+        rows, bins, weight = source.rows, source.bins, self.conv1.weight
+        activate, shift = self.bn1.given(condition), self.bn2.shift(condition).to(weight.dtype)
+        out = weight.new_empty(1, rows, bins, len(weight)).permute(0, 3, 1, 2)
+        for start, end in strips(rows, bins * self.conv1.in_channels, weight.device):
             first, last = max(start - REACH, 0), min(end + REACH, rows)
-            pieces = [part[:, :, first:last] for part in parts]
-            x = torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
-            y = self.bn1.apply_to(x, condition)
-            if beyond := (first - start + REACH, end + REACH - last):
-                y = F.pad(y, (0, 0, *beyond)) if any(beyond) else y
-            y = F.leaky_relu_(F.conv2d(y, self.conv1.weight, shift, padding=(0, 1)))
+            x = source.read(first, last)
+            y = activate(x)
+            if any(beyond := (first - (start - REACH), end + REACH - last)):
+                y = F.pad(y, (0, 0, *beyond))
+            y = F.leaky_relu_(F.conv2d(y, weight, shift, padding=(0, 1)))
             if start == 0:
-                y[:, :, 0] = 0
+                y[:, :, 0] = 0  # A row beyond the map is the second convolution's padding.
             if end == rows:
                 y[:, :, -1] = 0
             skip = self.shortcut(x[:, :, start - first : end - first])
@@ -96,9 +106,9 @@ class Encoder(nn.Module):
         super().__init__()
         self.conv_block1 = Residual(inputs, outputs)
 
-    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        x = self.conv_block1([x], condition)
-        return x
+    def forward(self, source: Map, condition: Tensor) -> Tensor:
+        out: Tensor = self.conv_block1(source, condition)
+        return out
 
 
 class Decoder(nn.Module):
@@ -109,8 +119,15 @@ class Decoder(nn.Module):
         self.conv_block2 = Residual(2 * outputs, outputs)
 
     def forward(self, x: Tensor, skip: Tensor, condition: Tensor) -> Tensor:
-        x = self.conv_block2([self.conv1(self.bn1.apply_to(x, condition)), skip], condition)
-        return x
+        activate, stride = self.bn1.given(condition), self.conv1.stride[0]
+
+        def joined(first: int, last: int) -> Tensor:
+            raised = self.conv1(activate(x[:, :, first // stride : -(-last // stride)]))
+            raised = raised.narrow(2, first % stride, last - first)
+            return torch.cat([raised, skip[:, :, first:last]], 1)
+
+        out: Tensor = self.conv_block2(Map.of(skip)._replace(read=joined), condition)
+        return out
 
 
 def strips(rows: int, row_values: int, device: torch.device) -> Iterator[tuple[int, int]]:

@@ -59,8 +59,9 @@ class Embeddings(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         x = self.word_embeddings.weight[ids] + self.token_type_embeddings.weight
-        x = self.LayerNorm(x + self.position_embeddings.weight[FIRST_POSITION:][: len(ids)])
-        return x
+        positions = self.position_embeddings.weight.narrow(0, FIRST_POSITION, len(ids))
+        out: Tensor = self.LayerNorm(x + positions)
+        return out
 
 
 class Output(nn.Module):
@@ -70,8 +71,8 @@ class Output(nn.Module):
         self.LayerNorm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        x = self.LayerNorm(self.dense(x) + skip)
-        return x
+        out: Tensor = self.LayerNorm(self.dense(x) + skip)
+        return out
 
 
 class Layer(nn.Module):
@@ -89,8 +90,8 @@ class Layer(nn.Module):
         )
         heard = F.scaled_dot_product_attention(q, k, v).transpose(0, 1).flatten(1)
         x = self.attention["output"](heard, x)
-        x = self.output(F.gelu(self.intermediate["dense"](x)), x)
-        return x
+        out: Tensor = self.output(F.gelu(self.intermediate["dense"](x)), x)
+        return out
 
 
 class Roberta(nn.Module):

@@ -6,7 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmsep_daemon.engines.audiosep.blocks import Activation, Decoder, Encoder, Norm, Residual
+from mmsep_daemon.engines.audiosep.blocks import (
+    Activation,
+    Decoder,
+    Encoder,
+    Map,
+    Norm,
+    Residual,
+    strips,
+)
 from mmsep_daemon.engines.interface import Check
 
 RATE = 32_000
@@ -38,21 +46,28 @@ class Base(nn.Module):
 
     def forward(self, magnitude: Tensor, condition: Tensor, check: Check) -> Tensor:
         """`(frames, BINS)` to three planes, without the top bin and with frames to spare."""
-        x: Tensor = self.bn0(magnitude)[:, :-1]
-        x = F.pad(x, (0, 0, 0, -len(x) % 2 ** (len(self.strides) - 1)))
+        plane = self.bn0(magnitude)[:, :-1]
+        plane = F.pad(plane, (0, 0, 0, -len(plane) % 2 ** (len(self.strides) - 1)))
+        rows, bins = plane.shape
         dtype = self.conv_block7a.conv_block1.conv1.weight.dtype
-        x = self.pre_conv.bias.addcmul(x[..., None], self.pre_conv.weight.flatten()).to(dtype)
-        x = x[None].permute(0, 3, 1, 2)
+        source = Map(rows, bins, lambda first, last: self._widened(plane[first:last]).to(dtype))
         skips = []
         for number, stride in enumerate(self.strides, 1):
             check()
-            skips.append(self.get_submodule(f"encoder_block{number}")(x, condition))
-            x = F.avg_pool2d(skips[-1], stride)
-        x = self.conv_block7a(x, condition)
+            skips.append(self.get_submodule(f"encoder_block{number}")(source, condition))
+            source = Map.of(F.avg_pool2d(skips[-1], stride))
+        x = self.conv_block7a(source, condition)
         for number in range(1, len(skips) + 1):
             check()
             x = self.get_submodule(f"decoder_block{number}")(x, skips.pop(), condition)
-        return self.after_conv(x.float())[0]
+        parts = strips(rows, bins * x.shape[1], x.device)
+        return torch.cat([self.after_conv(x[:, :, a:b].float())[0] for a, b in parts], 1)
+
+    def _widened(self, plane: Tensor) -> Tensor:
+        """`pre_conv`, channels last, which a convolution of one channel does not promise."""
+        assert self.pre_conv.bias is not None
+        x = self.pre_conv.bias.addcmul(plane[..., None], self.pre_conv.weight.flatten())
+        return x[None].permute(0, 3, 1, 2)
 
 
 class UNet(nn.Module):
@@ -72,7 +87,7 @@ class UNet(nn.Module):
                 module.fold()
         for name, module in self.base.named_modules():
             if "block" in name and isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
-                module.to(dtype, memory_format=torch.channels_last)
+                module.to(dtype).to(memory_format=torch.channels_last)
         return self
 
     def forward(self, spectrum: Tensor, condition: Tensor, check: Check) -> Tensor:

@@ -1,0 +1,1 @@
+"""The built-in generator: a small flow transformer on log-mel frames."""

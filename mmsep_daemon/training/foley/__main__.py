@@ -1,0 +1,5 @@
+import sys
+
+from mmsep_daemon.training.foley import main
+
+main(sys.argv[1:])

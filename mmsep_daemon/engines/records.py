@@ -58,7 +58,7 @@ class Shelf:
     def records(self) -> dict[str, Record | None]:
         """By name. None stands for one that is damaged, or in a later format."""
         found: dict[str, Record | None] = {}
-        for path in sorted(self.records_folder.glob("*.json")):
+        for path in sorted(self.records_folder.glob("*.json"), key=lambda path: path.stem):
             if NAME.fullmatch(path.stem):
                 try:
                     found[path.stem] = msgspec.json.decode(path.read_bytes(), type=Record)

@@ -20,7 +20,7 @@ from mmsep_daemon.store.candidate import Sums
 from mmsep_daemon.store.store import size_text
 from mmsep_protocol.errors import Code, MmsepError
 
-HEADERS = {"User-Agent": "mmsep", "Accept-Encoding": "identity"}
+HEADERS = {"user-agent": "mmsep", "Accept-Encoding": "identity"}
 LOG_INTERVAL_S = 10
 
 

@@ -22,6 +22,7 @@ class Needs:
     groups: Literal["channels", "pairs", "all"] = "pairs"  # which channels share a mask
     shortest_s: float = 8.0
     longest_s: float = 10.0
+    margin_s: float = 0.5  # of context on each side of a region, where it costs no further window
 
 
 @dataclass(frozen=True)

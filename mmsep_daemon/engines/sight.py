@@ -12,10 +12,7 @@ GRID_S = 0.32
 
 @dataclass(frozen=True)
 class View:
-    """The frames that an encoder takes: `span` of them make a unit, and units are `stride` apart.
-
-    `seconds` hold `(floor(rate * seconds) - span) // stride + 1` units.
-    """
+    """What an encoder takes: `span` frames make a unit, and units are `stride` apart."""
 
     rate: int
     width: int
@@ -23,6 +20,9 @@ class View:
     fit: Literal["squash", "centre"]
     span: int = 1
     stride: int = 1
+
+    def units(self, seconds: float) -> int:
+        return max(0, (int(self.rate * seconds + 1e-6) - self.span) // self.stride + 1)
 
 
 class Eye(Protocol):

@@ -1,0 +1,1 @@
+"""MMAudio and MMAudioSep: the networks around the flow transformer, and the engines."""

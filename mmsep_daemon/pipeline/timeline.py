@@ -41,11 +41,10 @@ class Timeline:
 
     def _place(self, request: Separate | Generate, audio: Source | None) -> None:
         self._pieces: list[Piece] = []
-        warnings, faults = [], []
+        faults = []
         for segment in request.picture:
             file = self._footage.add(Path(segment.path))
             piece = place(segment, file, self._footage.facts[file], request, audio)
-            warnings += piece.facts.warnings
             if piece.end is None or piece.start < piece.end:
                 self._pieces.append(piece)
                 continue
@@ -56,6 +55,7 @@ class Timeline:
             )
         if not self._pieces:
             raise MmsepError(Code.BAD_REGION, f"{faults[0]} Check --video-offset.")
+        warnings = [warning for piece in self._pieces for warning in piece.facts.warnings]
         self.warnings += dict.fromkeys(warnings + faults)
 
     def tags(self, rate: int) -> Tags:

@@ -3,13 +3,15 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from mmsep_daemon.engines.interface import Check
-from mmsep_daemon.engines.sight import Eye, Seen, View
+from mmsep_daemon.engines.sight import Eye, Seen
+from mmsep_daemon.media.picture.files import Identity
 from mmsep_daemon.pipeline.features import FeatureCache
 from mmsep_daemon.pipeline.footage import Footage, Prepared, Want
 
@@ -68,7 +70,7 @@ class Viewer:
         missing = needed - self._kept.keys()
         if not missing:
             return self._kept
-        spans = {}
+        spans: dict[Identity, tuple[Fraction, Fraction]] = {}
         for want in missing:
             first, last = spans.get(want.file, (want.time, want.time))
             spans[want.file] = min(first, want.time), max(last, want.time)
@@ -97,7 +99,7 @@ class Viewer:
 
 
 def _look(eye: Eye, frames: Frames) -> _Look:
-    view: View = eye.view
+    view = eye.view
     starts = range(0, len(frames) - view.span, view.stride)
     units = [_unit(frames[start : start + view.span]) for start in starts]
     return _Look(eye, units, [want for want in frames[len(starts) * view.stride :] if want])

@@ -30,7 +30,7 @@ ASPECTS = (0.45, 3.0)  # from a telephone's screen to the widest film
 
 def inside_bars(reader: Reader, check: Check) -> Crop:
     display = reader.facts.display
-    shrink = max(1, Fraction(max(display.width, display.height), MAX_SIDE))
+    shrink = max(1.0, max(display.width, display.height) / MAX_SIDE)
     shape = Shape(max(1, round(display.width / shrink)), max(1, round(display.height / shrink)))
     shaper = Shaper(display, WHOLE, shape)
     lit = np.zeros((shape.height, shape.width), bool)

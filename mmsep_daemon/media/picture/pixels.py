@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 import av
 import numpy as np
+from av.filter import Graph
 from av.video.reformatter import ColorTrc
 from numpy.typing import NDArray
 
@@ -75,7 +76,7 @@ class Shaper:
         left, top = round((width - shape.width) / 2), round((height - shape.height) / 2)
         self._kept = np.s_[top : top + shape.height, left : left + shape.width]
         self._size = (height, width) if display.transpose else (width, height)
-        self._graphs: dict[tuple[object, ...], av.filter.Graph] = {}
+        self._graphs: dict[tuple[object, ...], Graph] = {}
 
     def __call__(self, frame: av.VideoFrame) -> Pixels:
         """`(height, width, 3)`."""
@@ -108,8 +109,8 @@ def _run(start: float, share: float, size: int) -> tuple[int, int]:
     return first, max(1, min(round((start + share) * size), size) - first)
 
 
-def _graph(frame: av.VideoFrame, steps: list[tuple[str, str]]) -> av.filter.Graph:
-    graph = av.filter.Graph()
+def _graph(frame: av.VideoFrame, steps: list[tuple[str, str]]) -> Graph:
+    graph = Graph()
     source = graph.add_buffer(frame, time_base=Fraction(1))
     filters = [graph.add(*step) for step in steps]
     graph.link_nodes(source, *filters, graph.add("buffersink")).configure()

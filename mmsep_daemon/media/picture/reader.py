@@ -24,7 +24,9 @@ class Facts:
 
     display: Display
     seconds: Fraction | None = None  # None for a still
+    last_s: Fraction = Fraction(0)  # A frame starts here or later, unless some are lost.
     origin_s: Fraction = Fraction(0)  # the timestamp of the first frame
+    delay_s: Fraction = Fraction(0)  # how late the decoder stamps frames, where it counts them
     period_s: Fraction = Fraction(0)  # how long a frame usually lasts
     clock: Clock = field(default_factory=Clock)
     warnings: tuple[str, ...] = ()

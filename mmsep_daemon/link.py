@@ -10,12 +10,12 @@ import msgpack
 import msgspec
 from msgspec import Struct
 
-from mmsep_protocol.messages import Done, Error, Progress, Result, Separate
+from mmsep_protocol.messages import Done, Error, Generate, Progress, Result, Separate
 
 
 class Begin(Struct, tag=True, tag_field="type"):
     job: str
-    request: Separate
+    request: Separate | Generate
     folder: str  # for the stems
     scratch: str  # for temporary files
     upload: str  # the file of samples, if the request brought them
@@ -26,7 +26,7 @@ class Abort(Struct, tag=True, tag_field="type"):
 
 
 class Ready(Struct, tag=True, tag_field="type"):
-    """Sent when the worker can take jobs, and again as each job gets its model."""
+    """Sent when the worker can take jobs, and again when its models change."""
 
     device: str
     loaded: tuple[str, ...]

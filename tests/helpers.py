@@ -15,9 +15,10 @@ import torch
 from mmsep_daemon.engines.catalogue import Entry
 from mmsep_daemon.engines.interface import Mask, Needs
 from mmsep_daemon.link import Begin
+from mmsep_daemon.pipeline.features import FeatureCache
 from mmsep_daemon.worker import task
 from mmsep_protocol.errors import MmsepError
-from mmsep_protocol.messages import File, ModelInfo, Separate
+from mmsep_protocol.messages import File, Generate, ModelInfo, Segment, Separate
 
 ROOT = Path(__file__).parent.parent
 MMSEP = str(Path(sys.executable).with_name("mmsep"))
@@ -77,8 +78,20 @@ def passing():
 def separate(path, engine=None, check=lambda: None, **options):
     """Runs a job as the worker does, in this process. The stems land in `out` beside the source."""
     request = Separate(File(str(path)), **{"queries": ("dog",), **options})
-    order = Begin("job", request, str(path.parent / "out"), str(path.parent), "")
-    *_, done = task.separate(order, "test", "cpu", engine or MaskEngine(), check)
+    return _run(request, path.parent, engine or MaskEngine(), check)
+
+
+def generate(picture, engine, check=lambda: None, folder=None, **options):
+    """As `separate`. `picture` is a path, segments, or None with a `folder`."""
+    segments = (Segment(str(picture)),) if isinstance(picture, Path) else tuple(picture or ())
+    request = Generate(picture=segments, **{"query": "dog", **options})
+    return _run(request, folder or Path(segments[0].path).parent, engine, check)
+
+
+def _run(request, folder, engine, check):
+    order = Begin("job", request, str(folder / "out"), str(folder), "")
+    cache = FeatureCache(folder / "features.db")
+    *_, done = task.run(order, task.Model("test", "cpu", engine), cache, check)
     return done.result
 
 

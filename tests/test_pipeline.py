@@ -51,7 +51,7 @@ def test_stems_null_and_have_exact_lengths(
 @given(st.integers(0, 3000), st.integers(1, 9000), st.integers(0, 1500))
 def test_windows_cover_the_region_with_real_context(start, frames, after):
     end, limit = start + frames, start + frames + after
-    spans = plan(start, end, limit, 100, 8, 10)
+    spans = plan(start, end, limit, 100, MaskEngine.needs)
     assert (spans[0].keep_start, spans[-1].keep_end) == (start, end)
     assert (len(spans) == 1) == (frames <= 1000)
     for span in spans:

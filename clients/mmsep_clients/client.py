@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self, Unpack
 
 from mmsep_clients import launch
 from mmsep_clients.channel import Channel
 from mmsep_clients.job import Job
+from mmsep_clients.options import Options, Video, absolute, fields, segments
 from mmsep_protocol import messages as m
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.framing import SAMPLE_TYPE, chunk_frames
@@ -47,21 +47,15 @@ class Client:
         query: str | Sequence[str] = (),
         *,
         rate: int | None = None,
-        negative: str | None = None,
+        video: Video | None = None,
+        video_offset: m.Time | None = None,
         split: Literal["dme"] | None = None,
-        start: m.Time | None = None,
-        end: m.Time | None = None,
         handles: m.Time = 0.0,
-        fps: str | float | None = None,
         channels: Sequence[int] | None = None,
         keep: float | None = None,
         remove: float | None = None,
-        model: str | None = None,
-        seed: int = 0,
         render: Literal["faithful", "resynth"] = "faithful",
-        bits: Literal[24, 32] = 32,
-        output: str | os.PathLike[str] | None = None,
-        batch: bool = False,
+        **options: Unpack[Options],
     ) -> Job:
         """Starts a job and returns at once. The options are those of `mmsep separate`.
 
@@ -70,34 +64,53 @@ class Client:
         """
         source: m.File | m.Samples
         if isinstance(audio, str | os.PathLike):
-            source, samples = m.File(_absolute(audio)), None
+            source, samples = m.File(absolute(audio)), None
         else:
             samples = _as_samples(audio, rate)
             source = m.Samples(int(rate or 0), *samples.shape)
-        request = m.Separate(
-            audio=source,
-            queries=(query,) if isinstance(query, str) else tuple(query),
-            negative=negative,
-            split=split,
-            start=start,
-            end=end,
-            handles=handles,
-            fps=None if fps is None else str(fps),
-            channels=None if channels is None else tuple(channels),
-            keep_db=keep,
-            remove_db=remove,
-            model=model,
-            seed=seed,
-            render=render,
-            bits=bits,
-            output=None if output is None else _absolute(output),
-            batch=batch,
+        job = self._start(
+            m.Separate(
+                audio=source,
+                queries=(query,) if isinstance(query, str) else tuple(query),
+                picture=segments(video, video_offset),
+                split=split,
+                handles=handles,
+                channels=None if channels is None else tuple(channels),
+                keep_db=keep,
+                remove_db=remove,
+                render=render,
+                **fields(options),
+            )
         )
-        channel = self._connected()
-        job = Job(channel, channel.ask(request, m.Accepted).job)
         if samples is not None:
-            _upload(channel, job, samples)
+            _upload(self._connected(), job, samples)
         return job
+
+    def generate(
+        self,
+        video: Video | None = None,
+        query: str | None = None,
+        *,
+        hits: Sequence[m.Time] | None = None,
+        duration: m.Time | None = None,
+        takes: int = 1,
+        join: Literal["continue", "fade"] = "continue",
+        rate: int = 48_000,
+        **options: Unpack[Options],
+    ) -> Job:
+        """Starts a job and returns at once. The options are those of `mmsep generate`."""
+        return self._start(
+            m.Generate(
+                query=query,
+                picture=segments(video, None),
+                hits=None if hits is None else tuple(hits),
+                duration=duration,
+                takes=takes,
+                join=join,
+                rate=rate,
+                **fields(options),
+            )
+        )
 
     def job(self, name: str) -> Job:
         """A handle on a job that this or another client started."""
@@ -129,15 +142,15 @@ class Client:
         self.close()
         return True
 
+    def _start(self, request: m.Separate | m.Generate) -> Job:
+        channel = self._connected()
+        return Job(channel, channel.ask(request, m.Accepted).job)
+
     def _connected(self) -> Channel:
         if self._channel is None or self._channel.lost():
             self.close()
             self._channel = launch.connect(self.home)
         return self._channel
-
-
-def _absolute(path: str | os.PathLike[str]) -> str:
-    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 (Path's raises on "~x.wav")
 
 
 def _as_samples(audio: ArrayLike, rate: int | None) -> NDArray[np.float32]:

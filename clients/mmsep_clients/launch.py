@@ -5,13 +5,15 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Sequence
 
 from mmsep_clients.channel import Channel
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.home import ALREADY_RUNNING, Home, owner_only
 
 # -P keeps the current folder, with whatever Python files it holds, off the import path.
-DAEMON_COMMAND = (sys.executable, "-P", "-m", "mmsep_daemon.service")
+RUN_MODULE = (sys.executable, "-P", "-m")
+SERVICE = "mmsep_daemon.service"
 START_WAIT_S = 60
 MAX_LOG_BYTES = 1 << 20
 
@@ -33,6 +35,14 @@ def connect(home: Home) -> Channel:
     return channel
 
 
+def hand_over(module: str, arguments: Sequence[str] = ()) -> int:
+    """Becomes a module of the daemon's package, which clients never import."""
+    command = (*RUN_MODULE, module, *arguments)
+    if sys.platform == "win32":  # There, exec returns to the shell while the module still runs.
+        return subprocess.call(command)
+    os.execv(command[0], command)
+
+
 def _spawn(home: Home) -> subprocess.Popen[bytes]:
     flags = 0
     if sys.platform == "win32":
@@ -43,7 +53,7 @@ def _spawn(home: Home) -> subprocess.Popen[bytes]:
             if log.tell() > MAX_LOG_BYTES:
                 log.truncate(0)
             daemon = subprocess.Popen(
-                DAEMON_COMMAND,
+                (*RUN_MODULE, SERVICE),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -42,6 +42,9 @@ class Pool:
         self._held[key] = model, network
         return network
 
+    def forget(self, model: str) -> None:
+        self._held = {key: held for key, held in self._held.items() if held[0] != model}
+
     def batched(self, work: Callable[[slice], Tensor], count: int, batch: int) -> Tensor:
         """Joins `work` on `count` items, `batch` at a time.
 

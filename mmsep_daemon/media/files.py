@@ -8,7 +8,7 @@ from pathlib import Path
 from mmsep_protocol.errors import Code, MmsepError
 
 
-def check_readable(path: Path) -> None:
+def check_readable(path: Path, code: Code = Code.UNREADABLE_AUDIO) -> None:
     """Refuses all but a regular file with something in it: reading a pipe could block for ever."""
     try:
         status = path.stat()
@@ -28,7 +28,7 @@ def check_readable(path: Path) -> None:
             cause = "is empty. Export or copy it again"
         else:
             return
-    raise MmsepError(Code.UNREADABLE_AUDIO, f"{path} {cause}.")
+    raise MmsepError(code, f"{path} {cause}.")
 
 
 def check_writable(folder: Path) -> None:

@@ -14,7 +14,7 @@ from mmsep_daemon.media.files import draft_path, unwritable
 from mmsep_daemon.media.pcm import Audio
 from mmsep_daemon.media.source import Tags
 from mmsep_protocol.errors import Code, MmsepError
-from mmsep_protocol.messages import Result, Separate, Stem
+from mmsep_protocol.messages import Result, Stem, Work
 
 SOURCE_NAME_BYTES = 140
 QUERY_NAME_BYTES = 60
@@ -23,7 +23,7 @@ QUERY_NAME_BYTES = 60
 class StemWriter:
     """Call `begin`, `write` until all frames are in, then `finish`; and `close` in any case."""
 
-    def __init__(self, folder: Path, result: Result, request: Separate, tags: Tags) -> None:
+    def __init__(self, folder: Path, result: Result, request: Work, tags: Tags) -> None:
         bits = request.bits
         self._folder, self._result, self._bits = folder, result, bits
         shape = (result.rate, result.channels, result.frames, bits)
@@ -36,13 +36,15 @@ class StemWriter:
         self._written = 0
         self._open = ExitStack()
 
-    def _about(self, stem: Stem, request: Separate, tags: Tags) -> dict[str, str]:
+    def _about(self, stem: Stem, request: Work, tags: Tags) -> dict[str, str]:
+        chosen = {"TAKE": stem.take, "STEPS": request.steps, "GUIDANCE": request.guidance}
         return {
             "ROLE": stem.role,
             "QUERY": "; ".join(self._queries(stem)),
             **({"NEGATIVE": request.negative} if request.negative else {}),
             "MODEL": self._result.model,
             "SEED": str(request.seed),
+            **{name: str(value) for name, value in chosen.items() if value is not None},
             "TIME_ORIGIN": "file start" if tags.time_reference is None else "source timecode",
         }
 

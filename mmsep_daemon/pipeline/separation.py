@@ -1,70 +1,95 @@
 """Separates a region, one window at a time, so that memory does not grow with its length."""
 
 from collections.abc import Iterator, Sequence
+from fractions import Fraction
 
 import numpy as np
 
-from mmsep_daemon.engines.interface import Check, Separator, Settings, Window
+from mmsep_daemon.engines.interface import Check, Mel, Separator, Settings, Window
+from mmsep_daemon.engines.sight import Picture
 from mmsep_daemon.media.pcm import Audio
 from mmsep_daemon.media.source import Source
 from mmsep_daemon.media.speakers import link, speakers
-from mmsep_daemon.pipeline import level, roles
+from mmsep_daemon.pipeline import level, mel_mask, roles
 from mmsep_daemon.pipeline.region import locate
 from mmsep_daemon.pipeline.render import faithful
-from mmsep_daemon.pipeline.windows import Crossfader, Span, plan
+from mmsep_daemon.pipeline.timeline import Timeline
+from mmsep_daemon.pipeline.windows import Crossfader, Span, plan, plan_on_grid
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.messages import Separate
 
 QUIET_TARGET_DB = -30
+RESYNTH_WARNING = (
+    "Resynthesised targets do not null against the source. The residual is that of the mask."
+)
 
 
 class Separation:
     """Checks a request against its source and engine when made. `blocks` then does the work."""
 
-    def __init__(self, request: Separate, source: Source, engine: Separator, check: Check) -> None:
-        self._request, self._source, self._needs, self._check = request, source, engine.needs, check
+    def __init__(
+        self,
+        request: Separate,
+        source: Source,
+        timeline: Timeline | None,
+        engine: Separator,
+        check: Check,
+    ) -> None:
+        self._request, self._source, self._timeline = request, source, timeline
+        self._needs, self._check = engine.needs, check
+        self._resynth = request.render == "resynth"
         self._speakers = speakers(source.tags, source.channels)
-        self._groups = link(self._speakers, _chosen_channels(request.channels, source.channels))
+        self._chosen = _chosen_channels(request.channels, source.channels)
         self._queries = roles.queries(request)
-        self._run = engine.open(self._queries, Settings(request.seed))
+        settings = Settings(request.seed, request.steps, request.guidance, self._resynth)
+        self._run = engine.open(self._queries, settings)
         self.region = locate(request, source, round(engine.needs.longest_s * source.rate), check)
+        self.rate, self.channels, self.tags = source.rate, source.channels, source.tags
         self.stems = roles.stems(request)
+        self._notes = [RESYNTH_WARNING] * self._resynth
+        if timeline:
+            start_s, end_s = (
+                Fraction(frame, source.rate) for frame in (self.region.start, self.region.end)
+            )
+            self._notes += roles.picture_warnings(timeline, start_s, end_s, self._queries)
         self._source_energy = 0.0
         self._target_energy = np.zeros(len(self._queries))
 
     def blocks(self) -> Iterator[list[Audio]]:
         """For each window, the next `(channels, frames)` of every stem."""
-        region, needs = self.region, self._needs
-        crossfader = Crossfader()
-        for span in plan(
-            region.start,
-            region.end,
-            region.limit,
-            self._source.rate,
-            needs.shortest_s,
-            needs.longest_s,
-        ):
+        masks, voices = Crossfader(), Crossfader(equal_power=True)
+        for index, (span, picture) in enumerate(self._windows()):
             audio = self._read(span)
-            targets = crossfader.add(span, self._separate(audio, span.end - span.start))
-            source = audio[:, span.keep_start - span.start :][:, : targets.shape[-1]]
+            masked, voiced = self._separate(audio, span.end - span.start, index, picture)
+            masked = masks.add(span, masked)
+            source = audio[:, span.keep_start - span.start :][:, : masked.shape[-1]]
             self._source_energy += _energy(source)
-            self._target_energy += [_energy(target) for target in targets]
-            yield roles.complete(self._request, source, targets)
+            self._target_energy += [_energy(target) for target in masked]
+            resynthesised = voices.add(span, voiced) if self._resynth else None
+            yield roles.complete(self._request, source, masked, resynthesised)
 
     def warnings(self) -> tuple[str, ...]:
         """Complete once `blocks` has run out."""
         threshold = self._source_energy * 10 ** (QUIET_TARGET_DB / 10)
         quiet = (
-            f'The stem for "{query.text}" is nearly silent: little of it was found.'
+            f'The stem for "{query.text or "the picture"}" is nearly silent: '
+            "little of it was found."
             for query, energy in zip(self._queries, self._target_energy, strict=True)
             if energy <= threshold
         )
-        return *self._source.warnings, *self.region.warnings, *quiet
+        return *self._source.warnings, *self.region.warnings, *self._notes, *quiet
+
+    def _windows(self) -> Iterator[tuple[Span, Picture | None]]:
+        region, timeline = self.region, self._timeline
+        shape = region.start, region.end, region.limit, self.rate, self._needs
+        if timeline is None:
+            return ((span, None) for span in plan(*shape))
+        return ((span, timeline.at(time)) for span, time in plan_on_grid(*shape, timeline.grid_s))
 
     def _read(self, span: Span) -> Audio:
         audio = self._source.read(span.start, min(span.end, self.region.limit) - span.start)
         if not (finite := np.isfinite(audio)).all():
-            seconds = (span.start + finite.all(0).argmin()) / self._source.rate
+            seconds = (span.start + finite.all(0).argmin()) / self.rate
             raise MmsepError(
                 Code.UNREADABLE_AUDIO,
                 f"The audio has a NaN or infinite sample at {seconds:.3f} s. "
@@ -72,23 +97,42 @@ class Separation:
             )
         return audio
 
-    def _separate(self, audio: Audio, frames: int) -> Audio:
-        """`(queries, channels, frames)`. Channels that are silent or not chosen hold no target."""
-        rate = self._source.rate
-        targets = np.zeros((len(self._queries), *audio.shape), np.float32)
-        heard = {g: part for g in self._groups if level.audible(part := audio[list(g)])}
+    def _groups(self, audio: Audio) -> list[tuple[int, ...]]:
+        match self._needs.groups:
+            case "pairs":
+                return link(self._speakers, self._chosen)
+            case "channels":
+                return [(channel,) for channel in self._chosen]
+        heard = tuple(channel for channel in self._chosen if level.audible(audio[channel]))
+        return [heard] if heard else []
+
+    def _separate(
+        self, audio: Audio, frames: int, index: int, picture: Picture | None
+    ) -> tuple[Audio, Audio]:
+        """The masked targets `(queries, channels, frames)`, and for `resynth` the vocoded ones.
+
+        Channels that are silent or not chosen hold no target.
+        """
+        masked = np.zeros((len(self._queries), *audio.shape), np.float32)
+        voiced = np.zeros(masked.shape if self._resynth else 0, np.float32)
+        heard = {g: part for g in self._groups(audio) if level.audible(part := audio[list(g)])}
         if not heard:
-            return targets
-        window = Window(
-            [level.condition(part, rate, frames, self._needs) for part in heard.values()]
-        )
-        mask = self._run.step(window, self._check)
-        for index, (group, part) in enumerate(heard.items()):
+            return masked, voiced
+        inputs = [level.condition(part, self.rate, frames, self._needs) for part in heard.values()]
+        rate = self._needs.rate
+        estimate = self._run.step(Window([i.samples for i in inputs], index, picture), self._check)
+        mask = mel_mask.mask_of(estimate, rate) if isinstance(estimate, Mel) else estimate
+        for number, (group, part) in enumerate(heard.items()):
             self._check()
-            targets[:, list(group)] = faithful(part, rate, mask, index)
+            masked[:, list(group)] = faithful(part, self.rate, mask, number)
         if self._request.split and "LFE" in self._speakers:
-            targets[0, self._speakers["LFE"]] = 0  # It is never dialogue.
-        return targets
+            masked[0, self._speakers["LFE"]] = 0  # It is never dialogue.
+        if isinstance(estimate, Mel) and estimate.samples is not None:
+            (rows,) = map(list, heard)
+            mono = level.resample(estimate.samples.numpy(), rate, self.rate)
+            mono = mono[:, : audio.shape[1]] / np.float32(inputs[0].gain)
+            voiced[:, rows, : mono.shape[1]] = mel_mask.placed(mono, masked[:, rows])
+        return masked, voiced
 
 
 def _chosen_channels(numbers: Sequence[int] | None, channels: int) -> list[int]:

@@ -1,14 +1,18 @@
 """Cuts a region into overlapping windows, and joins what comes of them."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
 
+from mmsep_daemon.engines.interface import Needs
+from mmsep_daemon.engines.sight import GRID_S
 from mmsep_daemon.media.pcm import Audio
 
 FADE_S = 1.0
-MARGIN_S = 0.5  # of context on each side of a region, where it costs no further window
+GRID = Fraction(str(GRID_S))
 
 
 @dataclass(frozen=True)
@@ -22,12 +26,10 @@ class Span:
     fade_out: int  # the last frames that are kept, which the next window keeps too
 
 
-def plan(
-    start: int, end: int, limit: int, rate: int, shortest_s: float, longest_s: float
-) -> list[Span]:
+def plan(start: int, end: int, limit: int, rate: int, needs: Needs) -> list[Span]:
     """The fewest windows that cover `start` to `end`, with real context from 0 up to `limit`."""
     shortest, longest, fade, margin = (
-        round(s * rate) for s in (shortest_s, longest_s, FADE_S, MARGIN_S)
+        round(s * rate) for s in (needs.shortest_s, needs.longest_s, FADE_S, needs.margin_s)
     )
     frames = end - start
     count = max(1, -(-(frames - fade) // (longest - fade)))
@@ -45,10 +47,40 @@ def plan(
     ]
 
 
-class Crossfader:
-    """Masked windows share their source's phase, so fades that sum to one leave no dip."""
+def plan_on_grid(
+    start: int, end: int, limit: int, rate: int, needs: Needs, grid_s: Fraction
+) -> list[tuple[Span, Fraction]]:
+    """As `plan`, with the exact time at which each window starts.
 
-    def __init__(self) -> None:
+    Each is drawn back to the picture's grid, where it shares features with its neighbours and with
+    other selections, unless that would take it out of the source or cost a lone window a second.
+    """
+    spans = plan(start, end, limit, rate, needs)
+    roomy = plan(start, end, limit, rate, replace(needs, longest_s=needs.longest_s - GRID_S))
+    aligned = []
+    for span in spans if len(spans) == 1 < len(roomy) else roomy:
+        time = on_grid(Fraction(2 * span.start + 1, 2 * rate), grid_s)
+        first = min(span.start, round(time * rate))
+        if first >= 0 and span.end - first <= round(needs.longest_s * rate):
+            aligned.append((replace(span, start=first), time))
+        else:
+            aligned.append((span, Fraction(span.start, rate)))
+    return aligned
+
+
+def on_grid(time: Fraction, grid_s: Fraction) -> Fraction:
+    """The last step of the grid that is not after `time`."""
+    return grid_s + math.floor((time - grid_s) / GRID) * GRID
+
+
+class Crossfader:
+    """Masked windows share their source's phase, so fades that sum to one leave no dip.
+
+    Synthesised ones share none, and take fades of `equal_power`.
+    """
+
+    def __init__(self, equal_power: bool = False) -> None:
+        self._equal_power = equal_power
         self._tail: Audio | None = None
 
     def add(self, span: Span, audio: Audio) -> Audio:
@@ -56,11 +88,11 @@ class Crossfader:
         kept = audio[..., span.keep_start - span.start : span.keep_end - span.start]
         if self._tail is not None:
             fade = self._tail.shape[-1]
-            rise = (
-                np.sin((np.arange(fade, dtype=np.float32) + 0.5) * np.float32(np.pi / 2 / fade))
-                ** 2
-            )
-            kept[..., :fade] = self._tail + rise * (kept[..., :fade] - self._tail)
+            rise = np.sin((np.arange(fade, dtype=np.float32) + 0.5) * np.float32(np.pi / 2 / fade))
+            if self._equal_power:
+                kept[..., :fade] = rise[::-1] * self._tail + rise * kept[..., :fade]
+            else:
+                kept[..., :fade] = self._tail + rise**2 * (kept[..., :fade] - self._tail)
         final = kept.shape[-1] - span.fade_out
         self._tail = kept[..., final:].copy() if span.fade_out else None
         return kept[..., :final]

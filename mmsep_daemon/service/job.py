@@ -12,14 +12,25 @@ from mmsep_daemon.media import pcm
 from mmsep_daemon.media.files import draft_path, identity, remove_drafts, unwritable
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.framing import SAMPLE_BYTES, SAMPLE_TYPE, chunk_frames
-from mmsep_protocol.messages import Done, Error, File, JobInfo, Progress, Samples, Separate, State
+from mmsep_protocol.messages import (
+    Done,
+    Error,
+    File,
+    Generate,
+    JobInfo,
+    Progress,
+    Samples,
+    Separate,
+    State,
+)
 
 
 class Job:
-    def __init__(self, request: Separate, spool: Path) -> None:
+    def __init__(self, request: Separate | Generate, spool: Path) -> None:
         self.id = secrets.token_hex(4)
         self.request = request
-        self.state: State = "queued" if isinstance(request.audio, File) else "uploading"
+        self._audio = request.audio if isinstance(request, Separate) else None
+        self.state: State = "uploading" if isinstance(self._audio, Samples) else "queued"
         self.writing: link.Writing | None = None
         self.progress: Progress | None = None
         self.outcome: Done | Error | None = None
@@ -37,20 +48,27 @@ class Job:
         )
 
     def info(self) -> JobInfo:
-        audio, outcome = self.request.audio, self.outcome
+        request, outcome = self.request, self.outcome
+        if isinstance(request, Separate):
+            source = request.audio.path if isinstance(request.audio, File) else request.audio.name
+            queries = request.queries
+        else:
+            source = request.picture[0].path if request.picture else ""
+            queries = (request.query,) if request.query else ()
         return JobInfo(
             job=self.id,
             state=self.state,
-            audio=audio.path if isinstance(audio, File) else audio.name,
-            queries=self.request.queries,
+            audio=source,
+            queries=queries,
             fraction=self.progress.frames_done / self.progress.frames if self.progress else 0.0,
             result=outcome.result if isinstance(outcome, Done) else None,
             error=outcome.message if isinstance(outcome, Error) else None,
+            task=type(request).__name__.lower(),
         )
 
     def add_samples(self, offset: int, payload: bytes) -> None:
         """Spools `(channels, frames)` samples. The job is queued when all have come."""
-        audio = self.request.audio
+        audio = self._audio
         if self.state != "uploading" or not isinstance(audio, Samples):
             raise MmsepError(
                 Code.BAD_REQUEST, f"Job {self.id} is {self.state}, and takes no samples."

@@ -11,7 +11,7 @@ from mmsep_daemon.service.job import Job
 from mmsep_daemon.service.supervisor import Worker
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.home import Home
-from mmsep_protocol.messages import Done, Error, Progress, Separate
+from mmsep_protocol.messages import Done, Error, Generate, Progress, Separate
 
 MAX_OPEN_JOBS = 1000
 MAX_ENDED_JOBS = 1000
@@ -30,7 +30,7 @@ class JobQueue:
         self._ended: deque[Job] = deque()
         self.worker: Worker | None = Worker(home, bell)
 
-    def add(self, request: Separate) -> Job:
+    def add(self, request: Separate | Generate) -> Job:
         if len(self._open) >= MAX_OPEN_JOBS:
             raise MmsepError(
                 Code.OVER_LIMIT, f"{MAX_OPEN_JOBS} jobs are waiting. Wait for some, or cancel them."

@@ -101,7 +101,7 @@ class Server:
     def _answer(self, address: Address, request: m.Request, samples: bytes) -> m.Reply | None:
         queue = self._queue
         match request:
-            case m.Separate():
+            case m.Separate() | m.Generate():
                 job = queue.add(request)
                 self._follow(address, Stream(job, 0, request.credit))
                 return m.Accepted(job.id)

@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import IO
 
 from mmsep_daemon import link
+from mmsep_daemon.pipeline.features import FeatureCache
+from mmsep_daemon.worker import task
 from mmsep_daemon.worker.models import Models
 from mmsep_daemon.worker.orders import Orders, Ticket
-from mmsep_daemon.worker.task import separate
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.home import Home
 from mmsep_protocol.messages import Done, Error, File, Progress, Separate
@@ -23,18 +24,22 @@ def work(orders: Orders, reports: IO[bytes], home: Home) -> None:
         with suppress(OSError):  # The service has gone, as `orders` will find.
             link.send(reports, message)
 
-    models = Models(home)
+    models, cache = Models(home), FeatureCache(home.feature_cache)
     models.get(Separate(File("-"), ("speech",), model="builtin"))  # so that the first job is quick
-    report(models.summary())
+    report(reported := models.summary())
     turns: list[tuple[Ticket, Iterator[link.Report]]] = []
     while turns or not orders.closed:
-        turns[:0] = [(ticket, _steps(ticket, models)) for ticket in orders.take(wait=not turns)]
+        turns[:0] = [
+            (ticket, _steps(ticket, models, cache)) for ticket in orders.take(wait=not turns)
+        ]
         if not turns:
             continue
         # The sort is stable, so equals take turns. A person waiting goes before a batch.
         turns.sort(key=lambda turn: (not turn[0].cancelled.is_set(), turn[0].order.request.batch))
         ticket, steps = turns.pop(0)
         message = next(steps)
+        if (summary := models.summary()) != reported:
+            report(reported := summary)
         report(message)
         if isinstance(message, Done | Error):
             orders.finish(ticket)
@@ -44,15 +49,13 @@ def work(orders: Orders, reports: IO[bytes], home: Home) -> None:
             turns.insert(0, (ticket, steps))
 
 
-def _steps(ticket: Ticket, models: Models) -> Iterator[link.Report]:
+def _steps(ticket: Ticket, models: Models, cache: FeatureCache) -> Iterator[link.Report]:
     """The job's reports, of which the last is `Done` or `Error` whatever happens."""
     job = ticket.order.job
     try:
         ticket.check()
-        name, engine = models.get(ticket.order.request)
-        ready = models.summary()
-        yield ready
-        yield from separate(ticket.order, name, ready.device, engine, ticket.check)
+        model = models.get(ticket.order.request)
+        yield from task.run(ticket.order, model, cache, ticket.check)
     except MmsepError as error:
         yield Error(error.code, error.message, job)
     except Exception as error:

@@ -7,6 +7,7 @@ from mmsep_daemon.engines import catalogue
 from mmsep_daemon.engines.device import choose_device
 from mmsep_daemon.engines.pool import Pool
 from mmsep_daemon.link import Ready
+from mmsep_daemon.worker.task import Model
 from mmsep_protocol.home import Home
 from mmsep_protocol.messages import Generate, Separate
 
@@ -17,13 +18,14 @@ class Models:
         self._pool = Pool(choose_device())
         self._engines: dict[tuple[str, str], tuple[catalogue.Entry, Any]] = {}
 
-    def get(self, request: Separate | Generate) -> tuple[str, Any]:
-        """The name of the request's model, and its `Separator` or `Generator`."""
+    def get(self, request: Separate | Generate) -> Model:
         entry = catalogue.choose(request, self._home)
         key = entry.info.name, entry.engines[type(request).__name__.lower()]
+        if key in self._engines and self._engines[key][0].stamps != entry.stamps:
+            self._pool.forget(entry.info.name)  # It was removed, and added again.
         if key not in self._engines or self._engines[key][0] != entry:
             self._engines[key] = entry, pkgutil.resolve_name(key[1])(entry, self._pool)
-        return entry.info.name, self._engines[key][1]
+        return Model(entry.info.name, self._pool.device.type, self._engines[key][1])
 
     def summary(self) -> Ready:
         return Ready(self._pool.device.type, self._pool.models)

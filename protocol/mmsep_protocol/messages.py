@@ -146,6 +146,7 @@ class Stem(Struct, frozen=True):
     role: str
     query: str | None = None
     path: str | None = None
+    take: int | None = None
 
 
 class Result(Struct, frozen=True):
@@ -172,6 +173,7 @@ class JobInfo(Struct, frozen=True):
     fraction: float
     result: Result | None
     error: str | None
+    task: str = "separate"
 
 
 class ModelInfo(Struct, frozen=True):
@@ -242,7 +244,7 @@ class ModelList(Message, tag="model_list", frozen=True):
     models: tuple[ModelInfo, ...]
 
 
-Request = Separate | Upload | Attach | More | Cancel | Status | Jobs | Models | Stop
+Request = Separate | Generate | Upload | Attach | More | Cancel | Status | Jobs | Models | Stop
 Reply = (
     Ok | Accepted | Started | Progress | Chunk | Done | Error | DaemonStatus | JobList | ModelList
 )

@@ -1,26 +1,20 @@
 """The commands that look after the daemon. Asking about it does not start it."""
 
-import os
-import subprocess
-import sys
-import textwrap
 from argparse import Namespace
 from contextlib import suppress
 
 from msgspec.structs import asdict
 
-from mmsep_clients.cli.output import print_json
 from mmsep_clients.client import Client
-from mmsep_clients.launch import DAEMON_COMMAND
+from mmsep_clients.launch import SERVICE, hand_over
+from mmsep_protocol.console import print_json
 from mmsep_protocol.errors import Code, MmsepError
 
 NOT_RUNNING = "The daemon is not running."
 
 
 def serve(args: Namespace) -> int:
-    if sys.platform == "win32":  # There, exec returns to the shell while the daemon still runs.
-        return subprocess.call(DAEMON_COMMAND)
-    os.execv(DAEMON_COMMAND[0], DAEMON_COMMAND)
+    return hand_over(SERVICE)
 
 
 def status(args: Namespace) -> None:
@@ -44,8 +38,10 @@ def jobs(args: Namespace) -> None:
         if args.json:
             print_json(job)
         else:
-            asked = ", ".join(job.queries) or "split"
-            print(f"{job.job}  {job.state:<9} {job.fraction:>4.0%}  {job.audio}: {asked}")
+            asked = ", ".join(job.queries) or job.task
+            print(
+                f"{job.job}  {job.state:<9} {job.fraction:>4.0%}  {job.audio or job.task}: {asked}"
+            )
     if not found and not args.json:
         print("There are no jobs.")
 
@@ -74,14 +70,3 @@ def stop(args: Namespace) -> None:
         print_json({"stopped": stopped})
     else:
         print("The daemon has stopped." if stopped else NOT_RUNNING)
-
-
-def list_models(args: Namespace) -> None:
-    with Client() as client:
-        models = client.models()
-    for model in models:
-        if args.json:
-            print_json(model)
-        else:
-            print(f"{model.name}: {model.about} ({model.licence})")
-            print(textwrap.indent(textwrap.fill(f"It knows: {', '.join(model.sounds)}."), "  "))

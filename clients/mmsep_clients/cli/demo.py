@@ -10,7 +10,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from mmsep_clients.cli.output import print_result
-from mmsep_clients.cli.separate import run
+from mmsep_clients.cli.work import run
 from mmsep_clients.client import Client
 from mmsep_clients.spectrogram import draw
 

@@ -40,8 +40,8 @@ class Glu(nn.Module):
         super().__init__()
         self.w13 = mixing(width, 2 * hidden, kernel, bias=False)
         self.w2 = mixing(hidden, width, kernel, bias=False)
-        self.register_state_dict_post_hook(_store_apart)
-        self.register_load_state_dict_pre_hook(_load_together)
+        self.register_state_dict_post_hook(_store_apart)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_pre_hook(_load_together)  # type: ignore[no-untyped-call]
 
     def forward(self, x: Tensor) -> Tensor:
         gate, value = self.w13(x).chunk(2, -1)

@@ -106,4 +106,4 @@ class ImageTower(nn.Module):
 def normalise(frames: Tensor) -> Tensor:
     """8-bit `(n, height, width, 3)` to CLIP's `(n, 3, height, width)`."""
     mean, deviation = torch.tensor([MEAN, DEVIATION], device=frames.device)
-    return ((frames / 255 - mean) / deviation).permute(0, 3, 1, 2)
+    return (frames / 255).sub(mean).div(deviation).permute(0, 3, 1, 2)

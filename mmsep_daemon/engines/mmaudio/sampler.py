@@ -78,7 +78,7 @@ class Sampler:
         check: Check,
         known: Tensor | None = None,
     ) -> Tensor:
-        """Latents in the VAE's scale, as are `mixture` and `known`. All have a row for each query."""
+        """Latents in the VAE's scale, as are `mixture` and `known`, with a row for each query."""
         parts = self._parts
         seen = picture.see(parts.eyes, seconds, check) if picture else None
         wanted = self._features([query.text for query in self._queries], seconds, seen)

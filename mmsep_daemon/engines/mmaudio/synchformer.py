@@ -19,7 +19,7 @@ EPSILON = 1e-6
 
 
 def _heads(x: Tensor) -> Tensor:
-    return x.unflatten(-1, (-1, HEAD_WIDTH)).transpose(1, 2)
+    return torch.unflatten(x, -1, (-1, HEAD_WIDTH)).transpose(1, 2)
 
 
 class DividedAttention(nn.Module):

@@ -33,7 +33,7 @@ def _low_pass(channels: int, device: torch.device) -> tuple[Tensor, Tensor]:
 
 
 class Snake(nn.Module):
-    """`x + sin²(αx) / β`, of half of `x`. The parameters are logarithms."""
+    """`x + sin(alpha * x)² / beta`, with both parameters as logarithms. Takes and gives halves."""
 
     alpha: Tensor
     beta: Tensor

@@ -1,4 +1,4 @@
-"""`mmsep separate` and `mmsep batch`."""
+"""`mmsep separate` and `mmsep generate`."""
 
 import signal
 from argparse import Namespace
@@ -6,57 +6,33 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from mmsep_clients.cli.output import print_error, print_result
+from mmsep_clients.cli.output import print_result
 from mmsep_clients.cli.progress import progress
 from mmsep_clients.client import Client
-from mmsep_clients.cues import read_cues
 from mmsep_clients.job import Job
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.messages import Result
 
 
 def separate(args: Namespace) -> None:
-    names = (
-        "negative split start end handles fps channels keep remove model seed render bits output"
-    )
-    options = {name: getattr(args, name) for name in names.split()}
     with Client() as client:
-        submit = partial(client.separate, args.audio, args.query, **options)
+        submit = partial(client.separate, **_options(args))
         print_result(run(client, submit, Path(args.audio).name), args.json)
 
 
-def batch(args: Namespace) -> int:
-    """A cue that fails gets its own error, and the others still run."""
-    cues = read_cues(args.cues)
-    failures = 0
+def generate(args: Namespace) -> None:
+    if len(args.query) > 1:
+        raise MmsepError(Code.BAD_REQUEST, "One job makes one sound. Run it once for each query.")
+    query = args.query[0] if args.query else None
     with Client() as client:
-        client.status()
-        for index, cue in enumerate(cues, 1):
-            submit = partial(
-                client.separate,
-                cue.audio,
-                cue.query,
-                negative=cue.negative,
-                start=cue.start,
-                end=cue.end,
-                output=args.output,
-                batch=True,
-            )
-            try:
-                if cue.fault:
-                    raise cue.fault
-                if not client.running():  # The next cue must not undo "mmsep stop".
-                    raise MmsepError(Code.CANCELLED, "The daemon ended first. Run this cue again.")
-                result = run(client, submit, f"{index}/{len(cues)} {cue.audio.name}")
-            except MmsepError as error:
-                failures += 1
-                print_error(
-                    MmsepError(error.code, f"Row {cue.row}: {error}"), args.json, row=cue.row
-                )
-            else:
-                print_result(result, args.json, row=cue.row)
-    return 1 if failures else 0
+        submit = partial(client.generate, query=query, **_options(args, "query", "render"))
+        print_result(run(client, submit, query or Path(args.video or "").name), args.json)
+
+
+def _options(args: Namespace, *unused: str) -> dict[str, Any]:
+    return {k: v for k, v in vars(args).items() if k not in ("run", "json", *unused)}
 
 
 def run(client: Client, submit: Callable[[], Job], title: str) -> Result:

@@ -123,6 +123,8 @@ def test_only_commands_that_need_the_daemon_start_it(own_home, tmp_path):
     assert "not running" in mmsep("stop").stdout
     assert not own_home.exists()
     assert "dog barking" in " ".join(mmsep("models", "list", cwd=tmp_path).stdout.split())
+    assert not own_home.exists()
+    assert mmsep("separate", "missing.wav", "-q", "dog", cwd=tmp_path).returncode == 1
     assert lines(mmsep("status", "--json"))[0]["up"]
     assert "has stopped" in mmsep("stop").stdout
     assert "not running" in mmsep("status").stdout

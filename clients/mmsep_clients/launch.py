@@ -36,7 +36,7 @@ def connect(home: Home) -> Channel:
 
 
 def hand_over(module: str, arguments: Sequence[str] = ()) -> int:
-    """Becomes a module of the daemon's package, which clients never import."""
+    """Becomes `python -m module`. That is how clients reach the daemon's package unimported."""
     command = (*RUN_MODULE, module, *arguments)
     if sys.platform == "win32":  # There, exec returns to the shell while the module still runs.
         return subprocess.call(command)

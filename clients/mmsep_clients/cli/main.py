@@ -8,9 +8,14 @@ from mmsep_clients.cli import options
 from mmsep_clients.launch import hand_over
 from mmsep_protocol.console import Parser, run_command
 
-# These parse their own arguments, in a process of the daemon's package.
+# These parse their own arguments, in a process of their own.
 HANDED_OVER = {
     "models": ("mmsep_daemon.store", "list, pull, add, use or remove models"),
+    "osc": ("mmsep_clients.osc", "take jobs over OSC"),
+    "install": ("mmsep_clients.reaper.install", "put the actions into Reaper"),
+    "doctor": ("mmsep_daemon.doctor", "say what is wrong with this install, and how to mend it"),
+    "train": ("mmsep_daemon.training", "train MMAudioSep, or a built-in model on your library"),
+    "eval": ("mmsep_daemon.evaluation", "score a model on a folder of mixtures"),
 }
 
 
@@ -47,7 +52,7 @@ def build_parser() -> Parser:
     options.separate(command("separate", "cli.work:separate", "split a recording into stems", "."))
     options.generate(command("generate", "cli.work:generate", "make sound for a picture", "."))
     command("batch", "cli.batch:batch", "run every cue of a CSV or TSV sheet", ".").add_argument(
-        "cues", type=Path, metavar="CUES", help="columns: audio, query; negative, start, end"
+        "cues", type=Path, metavar="CUES", help="CSV, TSV or Audacity labels"
     )
     command("demo", "cli.demo:demo", "separate a made-up scene and measure it", "mmsep-demo")
     command("serve", "cli.daemon:serve", "run the daemon in the foreground")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from helpers import refused
 from mmsep_protocol.errors import MmsepError
-from mmsep_protocol.times import SampleCount, parse_fps, parse_time
+from mmsep_protocol.times import SampleCount, format_timecode, parse_fps, parse_offset, parse_time
 
 
 @pytest.mark.parametrize(
@@ -62,3 +62,26 @@ def test_any_text_is_read_or_refused(text):
             parse(text)
         except MmsepError as error:
             assert text in error.message
+
+
+@pytest.mark.parametrize(
+    ("typed", "sign", "value"),
+    [(-1.5, -1, 1.5), (" -1:02", -1, 62), ("+2", 1, 2), ("2", 1, 2), ("-9smp", -1, SampleCount(9))],
+)
+def test_offsets(typed, sign, value):
+    assert parse_offset(typed) == (sign, value)
+
+
+@pytest.mark.parametrize("typed", ["", "-", "--1", "-soon", float("nan")])
+def test_what_is_not_an_offset(typed):
+    with refused("bad_region", f'"{typed}" is not a time'):
+        parse_offset(typed)
+
+
+@given(
+    st.integers(0, 2_000_000), st.sampled_from(["23.976", "25", "29.97", "59.94"]), st.booleans()
+)
+def test_a_label_reads_back_as_its_frame(frame, rate, drop):
+    fps = parse_fps(rate)
+    label = format_timecode(frame / fps, fps, drop and round(fps) % 30 == 0)
+    assert parse_time(label).to_seconds(fps) == frame / fps

@@ -1,11 +1,17 @@
-"""Test videos, written with PyAV, and an eye that reports what it was shown."""
+"""Test videos, written with PyAV, and ways to find what a timeline shows of them."""
 
+from contextlib import closing
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
 
 from mmsep_daemon.engines.sight import View
+from mmsep_daemon.media.audio import open_audio
+from mmsep_daemon.pipeline.features import FeatureCache
+from mmsep_daemon.pipeline.timeline import Timeline
+from mmsep_protocol.messages import File, Generate, Segment, Separate
 
 NTSC, FILM = Fraction(30000, 1001), Fraction(24000, 1001)
 BITS = 16
@@ -58,6 +64,7 @@ def write_video(
         for time in times:
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(frame_at(time)), "rgb24")
             frame = reformatter.reformat(frame, format=pix_fmt, threads=1, **convert or {})
+            frame.colorspace, frame.color_trc = stream.cctx.colorspace, stream.cctx.color_trc
             frame.pts, frame.time_base = round((time + start) / tick), tick
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
@@ -101,3 +108,35 @@ class PixelEye:
     def encode(self, frames, units, check):
         self.encoded += len(units)
         return frames[units].float()
+
+
+def timeline(*segments, audio=None, cache=None, **options):
+    """Of paths or segments, as a generation has it or, with the path of `audio`, a separation."""
+    picture = tuple(s if isinstance(s, Segment) else Segment(str(s)) for s in segments)
+    folder = Path(picture[0].path).parent
+    cache = cache or FeatureCache(folder / "features.db")
+    if audio is None:
+        return closing(Timeline(Generate(picture=picture, **options), cache, None))
+    with closing(open_audio(audio, folder)) as source:
+        return closing(
+            Timeline(Separate(File(str(audio)), picture=picture, **options), cache, source)
+        )
+
+
+def see(strip, eye, start, seconds):
+    return strip.at(Fraction(start)).see([eye], seconds, lambda: None)[0]
+
+
+def numbers(strip, start, seconds):
+    """The numbered frames at every 25th of a second from `start`, with None in a gap."""
+    seen = see(strip, PixelEye(span=2), start, seconds + 0.04)
+    found = iter(number_of(seen.features[:, 0]).tolist() if seen.shown.any() else ())
+    every = [next(found) if shown else None for shown in seen.shown]
+    times = (start + Fraction(step, 25) for step in range(len(every)))
+    tick = Fraction(1, 10**6)
+    return [n if strip.shows(t, t + tick) else None for n, t in zip(every, times, strict=True)]
+
+
+def pixels(path, eye, time=0, **options):
+    with timeline(path, **options) as strip:
+        return see(strip, eye, time, 1 / eye.view.rate).features[0, 0].numpy()

@@ -1,26 +1,21 @@
 """The kit's two cases on picture, through files as a job reads them."""
 
 import json
-from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
 import seeded
-from mmsep_daemon.pipeline.features import FeatureCache
-from mmsep_daemon.pipeline.timeline import Timeline
-from mmsep_protocol.messages import Generate, Segment
-from videos import FILM, NTSC, PixelEye, number_of, numbered, write_video
+from videos import FILM, NTSC, PixelEye, number_of, numbered, timeline, write_video
 
 KIT = Path(__file__).parent
 CLIP_MEAN, CLIP_STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 
 
 def see(path, eyes, seconds):
-    request = Generate(picture=(Segment(str(path)),))
-    with closing(Timeline(request, FeatureCache(path.parent / "cache"), None)) as timeline:
-        seen = timeline.at(Fraction(0)).see(eyes, seconds, lambda: None)
+    with timeline(path) as strip:
+        seen = strip.at(Fraction(0)).see(eyes, seconds, lambda: None)
     return [one.features.numpy() for one in seen]
 
 

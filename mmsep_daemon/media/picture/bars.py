@@ -13,7 +13,7 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from mmsep_daemon.media.picture.pixels import WHOLE, Crop, Shape, Shaper
+from mmsep_daemon.media.picture.pixels import WHOLE, Crop, Pixels, Shape, Shaper
 from mmsep_daemon.media.picture.reader import Check, Reader
 from mmsep_protocol.errors import MmsepError
 
@@ -33,20 +33,19 @@ def inside_bars(reader: Reader, check: Check) -> Crop:
     shrink = max(1.0, max(display.width, display.height) / MAX_SIDE)
     shape = Shape(max(1, round(display.width / shrink)), max(1, round(display.height / shrink)))
     shaper = Shaper(display, WHOLE, shape)
-    lit = np.zeros((shape.height, shape.width), bool)
+    peak = np.zeros((shape.height, shape.width), np.uint8)
     for frame in _looks(reader, check):
-        bright = shaper(frame) > BLACK
-        lit |= bright[..., 0] | bright[..., 1] | bright[..., 2]
-        if min(lit[0].mean(), lit[:, 0].mean()) > LIT:
+        peak = np.maximum.reduce([peak, *shaper(frame).transpose(2, 0, 1)])
+        if min((peak[0] > BLACK).mean(), (peak[:, 0] > BLACK).mean()) > LIT:
             return WHOLE
-    top, bottom = _between_bars(lit)
-    left, right = _between_bars(lit[top:bottom].T)
+    top, bottom = _between_bars(peak)
+    left, right = _between_bars(peak[top:bottom].T)
     if (top, bottom) == (0, shape.height):  # Between wide pillars, no row was lit enough.
-        top, bottom = _between_bars(lit[:, left:right])
+        top, bottom = _between_bars(peak[:, left:right])
     across, down = right - left, bottom - top
     # Bars on all four sides come of boxing a picture twice, which leaves most of the frame.
     boxed = across < shape.width and down < shape.height
-    if not ASPECTS[0] <= across / down <= ASPECTS[1] or (boxed and across * down < lit.size / 2):
+    if not ASPECTS[0] <= across / down <= ASPECTS[1] or (boxed and across * down < peak.size / 2):
         return WHOLE
     return left / shape.width, top / shape.height, across / shape.width, down / shape.height
 
@@ -66,9 +65,9 @@ def _looks(reader: Reader, check: Check) -> Iterator[av.VideoFrame]:
             check()  # A cancellation is not damage.
 
 
-def _between_bars(lit: NDArray[np.bool_]) -> tuple[int, int]:
+def _between_bars(peak: Pixels) -> tuple[int, int]:
     """The first row of picture, and the row after the last."""
-    shares, rows = lit.mean(1), len(lit)
+    shares, rows = (peak > BLACK).mean(1), len(peak)
     if not len(picture := np.flatnonzero(shares > LIT)):
         return 0, rows
     first, end, blur = int(picture[0]), int(picture[-1]) + 1, max(2, round(BLUR * rows))
@@ -77,4 +76,12 @@ def _between_bars(lit: NDArray[np.bool_]) -> tuple[int, int]:
     for bar in (shares[: first - blur], shares[end + blur :][::-1]):
         if bar.mean() > STRAY or bar[-1] > LIT / 2:
             return 0, rows
-    return first, end
+    if end - first <= 2 * blur:
+        return 0, rows
+    levels = peak[first:end].mean(1)
+    return first + _bleed(levels[: blur + 1]), end - _bleed(levels[::-1][: blur + 1])
+
+
+def _bleed(levels: NDArray[np.float64]) -> int:
+    """How many of an edge's rows, from the outside in, are only colour that ran into the bar."""
+    return int(np.argmax(levels >= levels[-1] * 2 / 3))

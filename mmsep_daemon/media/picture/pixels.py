@@ -12,8 +12,9 @@ from typing import Literal, NamedTuple
 import av
 import numpy as np
 from av.filter import Graph
-from av.video.reformatter import ColorTrc
 from numpy.typing import NDArray
+
+from mmsep_daemon.media.picture import hdr
 
 Pixels = NDArray[np.uint8]
 Crop = tuple[float, float, float, float]
@@ -23,7 +24,6 @@ WHOLE: Crop = (0, 0, 1, 1)
 # Catmull-Rom, widened when it shrinks: the antialiased bicubic that the models were trained with.
 _BICUBIC = "flags=bicubic+accurate_rnd+full_chroma_int+full_chroma_inp:param0=0:param1=0.5"
 _UNSTATED_MATRIX = 2
-_HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 
 
 class Shape(NamedTuple):
@@ -85,27 +85,30 @@ class Shaper:
         if key not in self._graphs:  # A stream may change its size, or mix fields and frames.
             self._graphs = {key: _graph(frame, steps)}
         self._graphs[key].vpush(frame)
-        small = self._graphs[key].vpull().to_ndarray().astype(np.uint8, copy=False)
-        return self._display.upright(small)[self._kept].copy()
+        small = self._graphs[key].vpull().to_ndarray()
+        if frame.color_trc in hdr.TRANSFERS:
+            small = hdr.to_standard(np.asarray(small, np.uint16), frame.color_trc)
+        return self._display.upright(np.asarray(small, np.uint8))[self._kept].copy()
 
     def _steps(self, frame: av.VideoFrame) -> list[tuple[str, str]]:
         steps, rows = [], frame.height
         if frame.interlaced_frame:  # One field is one moment, so it has no combs.
             steps, rows = [("field", "top")], (rows + 1) // 2
         x, y, width, height = self._crop
-        (left, across), (top, down) = _run(x, width, frame.width), _run(y, height, rows)
+        # The crop filter garbles deep colour unless it starts on a chroma sample.
+        left, across = _run(x, width, frame.width, 4 // frame.format.chroma_width(4))
+        top, down = _run(y, height, rows)
         scale = f"{self._size[0]}:{self._size[1]}:{_BICUBIC}"
         if frame.colorspace == _UNSTATED_MATRIX and (frame.width >= 1280 or frame.height > 576):
             scale += ":in_color_matrix=bt709"  # as players assume of HD
-        if frame.color_trc in _HDR:
-            scale += ":out_transfer=bt709:out_primaries=bt709"
+        depth = "rgb48le" if frame.color_trc in hdr.TRANSFERS else "rgb24"
         crop = f"{across}:{down}:{left}:{top}:exact=1"
-        return [*steps, ("crop", crop), ("scale", scale), ("format", "rgb24")]
+        return [*steps, ("crop", crop), ("scale", scale), ("format", depth)]
 
 
-def _run(start: float, share: float, size: int) -> tuple[int, int]:
+def _run(start: float, share: float, size: int, step: int = 1) -> tuple[int, int]:
     """The first pixel and the count, which is at least one."""
-    first = min(round(start * size), size - 1)
+    first = min(round(start * size) + step - 1, size - 1) // step * step
     return first, max(1, min(round((start + share) * size), size) - first)
 
 

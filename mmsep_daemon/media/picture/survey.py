@@ -13,8 +13,7 @@ from mmsep_daemon.media.container import pictures, read_clock
 from mmsep_daemon.media.picture.losses import HOLE
 from mmsep_daemon.media.picture.pixels import Display
 from mmsep_daemon.media.picture.reader import Facts, unreadable
-from mmsep_daemon.media.picture.track import Damaged, Track
-from mmsep_daemon.media.source import cut_short
+from mmsep_daemon.media.picture.track import Damaged, Track, starts_before
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.messages import MAX_HOURS
 from mmsep_protocol.times import parse_time
@@ -29,7 +28,6 @@ class _Tail(NamedTuple):
     end: Fraction
     safe_end: Fraction  # Every frame that starts before this is ahead of the final packet.
     torn: bool
-    key: Fraction | None  # from where a seek finds a key frame
 
 
 def survey(path: Path, track: Track) -> Facts:
@@ -48,9 +46,12 @@ def survey(path: Path, track: Track) -> Facts:
     if track.format == "mxf" and not track.intra_only and stated and stated - tail.end > period:
         raise unreadable(path, "it is cut short, and has lost the index of its frames")
     last, end = tail.last, tail.end
-    if tail.torn or (stated and stated - end > CUT_SHORT_S) or _broken_off(track, tail, period):
+    short = stated is not None and stated - end > CUT_SHORT_S
+    if short or tail.torn or _broken_off(track, tail, origin, period):
         last, end = origin, tail.safe_end
-        warnings.append(cut_short(path, float(end - origin)))
+        warnings.append(
+            f"{path.name} is cut short: its picture ends at {float(end - origin):.3f} s."
+        )
     if (seconds := snapped(end - origin, period, track.tick)) > MAX_HOURS * 3600:
         raise MmsepError(Code.OVER_LIMIT, f"{path} is over {MAX_HOURS} hours long. Divide it.")
     if seconds <= 0:
@@ -81,30 +82,31 @@ def _stated_end(track: Track, origin: Fraction) -> Fraction | None:
 
 def _find_tail(track: Track, origin: Fraction, stated: Fraction | None, period: Fraction) -> _Tail:
     end = stated or origin + Fraction(track.container.duration or 0, av.time_base)
-    back = Fraction(1, 2)
-    while True:
-        start = end - back if end - back > origin else None
+    for start in starts_before(end - Fraction(1, 2), origin):
         shown: deque[tuple[Fraction, Fraction]] = deque(maxlen=FINAL_PACKETS)
-        safe_end, torn, keyed = origin, False, False
+        safe_end, torn = origin, False
         with suppress(Damaged):
             for packet in track.demux(start):
                 stamp = packet.dts if track.counted or packet.pts is None else packet.pts
                 if stamp is not None and not packet.is_discard:
                     shown.append((stamp * track.tick, (packet.duration or 0) * track.tick))
                     safe_end = (stamp if packet.dts is None else packet.dts) * track.tick
-                torn, keyed = packet.is_corrupt, keyed or packet.is_keyframe
-        if start is None or (shown and keyed):
-            last, lasts = max(shown, default=(origin, period))
-            return _Tail(last, last + (lasts or period), safe_end, torn, start)
-        back *= 3
+                torn = packet.is_corrupt
+        if shown:
+            last, lasts = max(shown)
+            return _Tail(last, last + (lasts or period), safe_end, torn)
+    return _Tail(origin, origin + period, origin, False)
 
 
-def _broken_off(track: Track, tail: _Tail, period: Fraction) -> bool:
+def _broken_off(track: Track, tail: _Tail, origin: Fraction, period: Fraction) -> bool:
     """A recording of a broadcast stops anywhere, and only its decoder can tell."""
     if track.format not in ("mpegts", "mpeg"):
         return False
     try:
-        stamps = [stamp for stamp, _ in track.frames(track.packets(tail.key, lambda: None))]
+        for start in starts_before(tail.last - CUT_SHORT_S, origin):
+            stamps = [stamp for stamp, _ in track.frames(track.packets(start, lambda: None))]
+            if stamps and stamps[0] < tail.safe_end:
+                break
     except Damaged:
         return True
     if not stamps or tail.last - stamps[-1] > period / 2:

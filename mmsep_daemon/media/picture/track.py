@@ -124,6 +124,15 @@ class Track:
         return index[index.search_timestamp(there // self.tick)].timestamp * self.tick > here
 
 
+def starts_before(time: Fraction, origin: Fraction) -> Iterator[Fraction | None]:
+    """Where to seek. A seek may land late, so each try is further back; None is the beginning."""
+    back = Fraction(0)
+    while time - back > origin:
+        yield time - back
+        back = back * 3 + Fraction(1, 2)
+    yield None
+
+
 def _whole(frame: av.VideoFrame) -> av.VideoFrame:
     """A decoder paints over what it cannot read with the frame before."""
     if frame.is_corrupt or frame.decode_error_flags:

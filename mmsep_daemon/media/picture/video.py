@@ -11,7 +11,7 @@ import av
 
 from mmsep_daemon.media.picture.reader import Check, Facts, unreadable
 from mmsep_daemon.media.picture.survey import snapped, survey
-from mmsep_daemon.media.picture.track import Damaged, Track
+from mmsep_daemon.media.picture.track import Damaged, Track, starts_before
 
 SLACK_S = Fraction(1, 80_000)  # A time that was rounded to a sample still means its frame.
 NEAR_S = 2  # Up to this far ahead, decoding on costs less than a seek.
@@ -81,17 +81,14 @@ class Video:
         return self._track.worth_seeking(origin + self._after.time, origin + time)
 
     def _seek(self, time: Fraction) -> Shot:
-        """To a frame before `time`. Seeking may land late, so each try starts further back."""
-        back, target = Fraction(0), self.facts.origin_s + time
-        while True:
-            start = target - back if time > back else None
+        """To a frame before `time`, or to the first."""
+        target = self.facts.origin_s + time
+        for start in starts_before(target, self.facts.origin_s):
             self._shots = self._read(start, target)
             self._after = next(self._shots, None)
             if self._after and (start is None or self._after.time < time):
                 return self._after
-            if start is None:
-                raise Damaged("frames are missing")
-            back = back * 3 + Fraction(1, 2)
+        raise Damaged("frames are missing")
 
     def _read(self, start: Fraction | None, latest: Fraction) -> Iterator[Shot]:
         track, facts = self._track, self.facts

@@ -1,7 +1,13 @@
 """The sounds that the generator is trained on, and those that it offers. Imports no torch."""
 
+import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
+
+from safetensors import safe_open
+
+WEIGHTS = Path(__file__).parent.parent / "weights" / "generator.safetensors"
 
 Kind = Literal["hit", "call", "bed"]
 
@@ -63,3 +69,9 @@ SOUNDS = {
     ),
     Sound("bed"),
 )  # fmt: skip
+
+
+def offered(path: Path = WEIGHTS) -> tuple[str, ...]:
+    """The sounds that these weights make well."""
+    with safe_open(path, "numpy") as file:
+        return tuple(json.loads(file.metadata()["offered"]))

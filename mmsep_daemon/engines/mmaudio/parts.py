@@ -44,7 +44,7 @@ class Parts:
 
     def __init__(self, model: str, files: Mapping[str, Path], pool: Pool) -> None:
         self.pool, self.device = pool, pool.device
-        self._model, self._files = model, files
+        self._model, self.files = model, files
         self._sizes: dict[type, int] = {}
         on_cpu = pool.device.type == "cpu"  # There, a batch that outgrows the cache is slower.
         self.eyes = (
@@ -55,10 +55,10 @@ class Parts:
 
     @cached_property
     def config(self) -> Config:
-        return Config.of(Weights.read(self._files["transformer"]))
+        return Config.of(Weights.read(self.files["transformer"]))
 
     def get(self, kind: type[Part]) -> Part:
-        path = self._files[FILE_OF[kind]]
+        path = self.files[FILE_OF[kind]]
         if kind not in self._sizes:
             values = sum(p.numel() for p in kind.fitting(Weights.read(path)).parameters())
             self._sizes[kind] = values * self.pool.dtype.itemsize
@@ -71,7 +71,7 @@ class Parts:
 
     def identity(self, kind: type) -> str:
         """Names a network as it is loaded now. Models that share a file share the network."""
-        path = self._files[FILE_OF[kind]]
+        path = self.files[FILE_OF[kind]]
         status = path.stat()
         return f"{kind.__name__} {self.pool.dtype} {path} {status.st_size} {status.st_mtime_ns}"
 

@@ -10,7 +10,7 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from helpers import noise, refused, write
 from videos import (
@@ -130,6 +130,13 @@ def test_pixels_that_are_not_square(tmp_path):
     assert alike(pixels(path, PixelEye(8, 32, 32, "centre"))[:, 2:-2], 80)
 
 
+def test_the_centre_of_a_sliver(tmp_path):
+    frame = flat(200, 4000, 64)
+    frame[:, 1990:2010] = 80
+    Image.fromarray(frame).save(path := tmp_path / "in.png")
+    assert alike(pixels(path, PixelEye(8, 384, 384, "centre"), crop=(0, 0.5, 1, 0.001)), 80)
+
+
 def test_interlaced_frames_show_one_moment(tmp_path):
     frame = flat(200, 64, 64)
     frame[1::2] = 60
@@ -212,9 +219,10 @@ def test_what_is_not_a_bar(tmp_path, frame_at):
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp"])
 def test_a_still_is_turned_as_its_exif_says(tmp_path, suffix):
     exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(QUARTERS).save(path := tmp_path / f"100%d.{suffix}", exif=exif)
-    assert alike(quarters(path), np.rot90(COLOURS, -1))
+    for exif[0x0112] in range(1, 9):
+        Image.fromarray(QUARTERS).save(path := tmp_path / f"100%d.{suffix}", exif=exif)
+        with Image.open(path) as image:
+            assert alike(quarters(path), np.asarray(ImageOps.exif_transpose(image))[8::48, 8::48])
 
 
 def test_stills_with_16_bits_or_transparency(tmp_path):

@@ -18,6 +18,7 @@ from mmsep_daemon.media.picture.pixels import Shaper
 from mmsep_daemon.media.picture.track import Track
 from mmsep_daemon.media.source import Tags
 from mmsep_daemon.pipeline.features import FeatureCache
+from mmsep_daemon.pipeline.region import position
 from mmsep_protocol.errors import MmsepError
 from mmsep_protocol.messages import Segment
 from videos import (
@@ -119,6 +120,13 @@ def test_an_offset_in_drop_frame_timecode(tmp_path, label):
     with timeline(Segment(str(path), label)) as strip:
         assert numbers(strip, 0, 0.04) == [30]
         assert strip.tags(48000) == Tags(0, 2_882_880, NTSC, True)
+
+
+def test_a_label_may_be_past_midnight():
+    tags = Tags(0, 86399 * 48000, Fraction(25))
+    assert position("00:00:01:00", 48000, tags, None) == 96000
+    with refused("bad_region", "before the picture's own timecode"):
+        position("23:00:00:00", 48000, tags, None, what="picture")
 
 
 def test_tags_follow_the_first_segment(tmp_path, film):

@@ -7,7 +7,9 @@ from mmsep_daemon.engines.interface import Check
 from mmsep_daemon.media.source import Source, Tags
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.messages import MAX_HOURS, Separate, Time
-from mmsep_protocol.times import Clock, SampleCount, Timecode, parse_fps, parse_time
+from mmsep_protocol.times import Clock, SampleCount, Timecode, day_seconds, parse_fps, parse_time
+
+PAST_MIDNIGHT_S = 4 * 3600  # A label this soon after a late start is the next day's.
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,9 @@ def label_seconds(
         raise _bad(f"The {what} does not state a frame rate for {label.text}. Give one with --fps.")
     if clock.drop_frame and rate == clock.fps:  # Many editors show drop-frame labels with colons.
         label = replace(label, drop=True)
-    return label.to_seconds(rate) - origin
+    seconds = label.to_seconds(rate) - origin
+    tomorrow = seconds + day_seconds(rate, label.drop)
+    return tomorrow if tomorrow < PAST_MIDNIGHT_S else seconds
 
 
 def _bad(message: str) -> MmsepError:

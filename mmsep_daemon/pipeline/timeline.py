@@ -86,17 +86,14 @@ class _Window:
     start: Fraction
 
     def see(self, eyes: Sequence[Eye], seconds: float, check: Check) -> list[Seen]:
-        length = exact(seconds)
-        # One frame more than the window holds is named, for the viewer to have ready.
-        top_first = [
-            p for p in self.pieces[::-1] if p.overlaps(self.start, self.start + length + 1)
-        ]
+        end = self.start + exact(seconds) + 1
+        top_first = [piece for piece in self.pieces[::-1] if piece.overlaps(self.start, end)]
         frames = [
             [
-                _want(top_first, self.start + Fraction(index, eye.view.rate), eye.view)
-                for index in range(math.floor(eye.view.rate * length) + 1)
+                _want(top_first, self.start + Fraction(index, view.rate), view)
+                for index in range(view.units(seconds) * view.stride + view.span)
             ]
-            for eye in eyes
+            for view in (eye.view for eye in eyes)
         ]
         return self.viewer.see(eyes, frames, check)
 

@@ -16,7 +16,7 @@ from mmsep_daemon.pipeline.features import FeatureCache
 from mmsep_daemon.pipeline.footage import Footage, Prepared, Want
 
 Frames = Sequence[Want | None]
-"""An eye's frames in a window, and one more. None is a gap."""
+"""An eye's frames in a window, and those of one unit more. None is a gap."""
 Unit = tuple[Want, ...]
 
 
@@ -26,7 +26,7 @@ class _Look:
 
     eye: Eye
     units: list[Unit | None]
-    tail: list[Want]  # the frames that the next window's first new unit may start with
+    tail: list[Want]  # the frames of the unit that the next window will begin with
     keys: dict[Unit, bytes] = field(default_factory=dict)
     features: dict[bytes, Tensor] = field(default_factory=dict)
 

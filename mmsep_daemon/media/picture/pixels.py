@@ -24,6 +24,7 @@ WHOLE: Crop = (0, 0, 1, 1)
 # Catmull-Rom, widened when it shrinks: the antialiased bicubic that the models were trained with.
 _BICUBIC = "flags=bicubic+accurate_rnd+full_chroma_int+full_chroma_inp:param0=0:param1=0.5"
 _UNSTATED_MATRIX = 2
+SLIVER = 4  # times as long as it is wide
 
 
 class Shape(NamedTuple):
@@ -66,13 +67,14 @@ class Shaper:
     """Prepares the frames of one file in one shape."""
 
     def __init__(self, display: Display, crop: Crop, shape: Shape) -> None:
-        self._display, self._crop = display, display.stored(crop)
         width, height = shape.width, shape.height
         if shape.fit == "centre":
+            crop = _middle(crop, display.width * height / (display.height * width))
             across = max(1, round(display.width * crop[2]))
             down = max(1, round(display.height * crop[3]))
             scale = max(Fraction(width, across), Fraction(height, down))
             width, height = int(across * scale), int(down * scale)
+        self._display, self._crop = display, display.stored(crop)
         left, top = round((width - shape.width) / 2), round((height - shape.height) / 2)
         self._kept = np.s_[top : top + shape.height, left : left + shape.width]
         self._size = (height, width) if display.transpose else (width, height)
@@ -104,6 +106,13 @@ class Shaper:
         depth = "rgb48le" if frame.color_trc in hdr.TRANSFERS else "rgb24"
         crop = f"{across}:{down}:{left}:{top}:exact=1"
         return [*steps, ("crop", crop), ("scale", scale), ("format", depth)]
+
+
+def _middle(crop: Crop, aspect: float | Fraction) -> Crop:
+    """Shortens a sliver, which would be enlarged to gigabytes before its centre was cut out."""
+    x, y, width, height = crop
+    across, down = min(width, SLIVER * height / aspect), min(height, SLIVER * width * aspect)
+    return x + (width - across) / 2, y + (height - down) / 2, across, down
 
 
 def _run(start: float, share: float, size: int, step: int = 1) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from mmsep_daemon.media.picture.pixels import Display
 from mmsep_daemon.media.picture.reader import MAX_PIXELS, Check, Facts, too_large, unreadable
@@ -17,7 +17,11 @@ BACKDROP = (128, 128, 128, 255)  # Neither black nor white artwork is lost again
 class Still:
     def __init__(self, image: Image.Image) -> None:
         self._frame = av.VideoFrame.from_ndarray(np.asarray(_as_rgb(image)), "rgb24")
-        self.facts = Facts(Display(*image.size))
+        turn = image.getexif().get(ExifTags.Base.Orientation)  # Loading a TIFF has turned it.
+        transpose = turn in (5, 6, 7, 8)
+        width, height = image.size[::-1] if transpose else image.size
+        flips = turn in (2, 3, 6, 7), turn in (3, 4, 7, 8)
+        self.facts = Facts(Display(width, height, transpose, *flips))
 
     @classmethod
     def open(cls, path: Path) -> "Still | None":
@@ -28,12 +32,12 @@ class Still:
                     raise too_large(path)
                 if image.format in ("PNG", "WEBP") and getattr(image, "is_animated", False):
                     raise unreadable(path, "it is an animated image")
-                return cls(ImageOps.exif_transpose(image))
+                return cls(image)
         except UnidentifiedImageError:
             return None
         except Image.DecompressionBombError:
             raise too_large(path) from None
-        except (OSError, SyntaxError, ValueError) as error:
+        except (OSError, SyntaxError, ValueError, IndexError) as error:
             raise unreadable(path, f"it is damaged ({error})") from None
 
     def frame(self, time: Fraction, check: Check) -> av.VideoFrame:

@@ -1,6 +1,7 @@
 """Drawn films whose hits are known: things that bounce, strike, walk and flash, under a camera."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -36,13 +37,14 @@ class Film:
         rng = self._rng = np.random.default_rng(self.seed)
         gaps = rng.uniform(0.5, 0.65 if self.action == "walk" else 1.1, int(2 * self.seconds) + 4)
         self._beats = np.cumsum(gaps) - gaps[0] - 0.01
+        self._beats[self._beats > self.seconds - 0.25] += 0.3  # A hit needs frames after it.
         self._walls = [texture(rng), texture(rng)]
         self._radius, self._reach = rng.uniform(0.05, 0.1), rng.uniform(0.3, 0.55)
         self._colour = torch.tensor(0.95 if self.action == "flash" or rng.random() < 0.6 else 0.03)
         self._shake = rng.uniform(0, 6, (2, 3))
         self.cuts = np.arange(SHOT_S, self.seconds, SHOT_S) if self.camera == "cuts" else []
         beats = self._beats[1:] if self.action else []
-        self.hits = [float(beat) for beat in beats if beat < self.seconds - 0.1]
+        self.hits = [float(beat) for beat in beats if beat < self.seconds]
 
     def __call__(self, time):
         time = float(time)
@@ -99,3 +101,33 @@ def match(found, hits, within=0.08):
         if abs(nearest - hit) <= within:
             stray.remove(nearest)
     return len(found) - len(stray), stray
+
+
+def levels(samples, rate=48000):
+    """In dB, of the 10 ms that follow each multiple of 5 ms."""
+    power = torch.from_numpy(np.square(samples))[None]
+    return 10 * np.log10(F.avg_pool1d(power, rate // 100, rate // 200)[0].numpy() + 1e-14)
+
+
+def onsets(samples):
+    """When the sound jumps by 10 dB to within 30 dB of its loudest, 0.1 s or more apart."""
+    level = levels(samples)
+    before = np.lib.stride_tricks.sliding_window_view(
+        np.pad(level, (12, 0), constant_values=-140), 9
+    )
+    found = []
+    for step in np.flatnonzero((level > level.max() - 30) & (level > before.max(1)[:-4] + 10)):
+        if not found or step / 200 - found[-1] >= 0.1:
+            found.append(step / 200)
+    return found
+
+
+def gap_depths(samples, hits):
+    """How far the RMS in the second half of each gap lies below that of the first, in dB."""
+    depths = []
+    for hit, following in pairwise(hits):
+        edges = np.array([hit - 0.08, (hit + following) / 2, following - 0.08]).clip(0)
+        sound, gap = np.split(samples, (48000 * edges).astype(int))[1:3]
+        if sound.any():
+            depths.append(20 * np.log10(sound.std() / (gap.std() + 1e-7)))
+    return depths

@@ -79,19 +79,26 @@ def watch(picture: Picture, seconds: float, check: Check) -> Movement:
     flashes = _flashes(rows, times)
     usable &= ~_cuts(rows)
 
-    activity = np.median(sliding_window_view(np.pad(rows[:, AREA] * usable, 1), 3), 1) ** 0.5
+    activity = np.sqrt(_steadied(rows[:, AREA] * usable))
     activity /= max(activity.max(), 0.05)
     held = np.searchsorted(times, np.arange(frames), side="right") - 1
     shots = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(usable)) + 1)
     speeds = rows[:, :DIRECTIONS] / period
     stops = [stop for s in shots if usable[s[0]] for stop in _stops(speeds[s], times[s])]
-    late = min(0.5, period - 1)  # A slower source's frame is first seen a little after it is due.
-    hits = [(max(0, time - late), strength) for time, strength in stops + flashes]
+    early = (
+        period - 0.7
+    )  # A time gets the next frame, so a slow source's are seen before they are due.
+    hits = [(time + early, strength) for time, strength in stops + flashes]
     return Movement(
         torch.from_numpy(activity[held] * shown.repeat(STRIDE)[:frames]),
         torch.from_numpy(_strongest(hits, frames)),
         seen.shown.repeat_interleave(STRIDE)[:frames],
     )
+
+
+def _steadied(values: Array) -> Array:
+    """Without the steps that stand out alone."""
+    return np.asarray(np.median(sliding_window_view(np.pad(values, 1), 3), 1))
 
 
 def _own_frames(fresh: Array) -> tuple[NDArray[np.int64], float]:
@@ -100,15 +107,18 @@ def _own_frames(fresh: Array) -> tuple[NDArray[np.int64], float]:
     # A repeat that was encoded again differs a little.
     changes = np.flatnonzero(fresh > REPEAT * np.minimum(pairs[:-3], pairs[3:]))
     gaps = np.diff(changes)
-    short = gaps[gaps < STRIDE]
-    usual = int(np.median(short)) if len(short) >= 4 else 1
-    regular = gaps <= usual + 1
+    short = np.pad(gaps < STRIDE, 1)
+    steady = gaps[
+        short[:-2] & short[1:-1] & short[2:]
+    ]  # A flash's start and end are no frame rate.
+    usual = int(np.median(steady)) if len(steady) >= 4 else 1
+    steady = steady[steady <= usual + 1]
     times = [0]
     for change in [*changes, len(fresh) - 1]:
         if change - times[-1] > usual + 1:  # It really stood still.
             times += range(times[-1] + usual, change, usual)
         times.append(change)
-    return np.unique(times), float(gaps[regular].mean()) if regular.any() else 1.0
+    return np.unique(times), float(steady.mean()) if len(steady) else 1.0
 
 
 def _cuts(rows: Array) -> NDArray[np.bool_]:
@@ -124,14 +134,14 @@ def _stops(speeds: Array, times: NDArray[np.int64]) -> list[tuple[float, float]]
     Contact falls within a step, so the steps on both sides of that one are compared.
     """
     speeds, times = np.pad(speeds, ((1, 2), (0, 0)), "edge"), np.pad(times, (1, 2), "edge")
+    pace = _steadied(speeds.max(1))
     signed = speeds - np.roll(speeds, DIRECTIONS // 2, 1)
     found = []
     for step in range(1, len(times) - 3):
         # One step alone may be a jump cut, or span two frames of a faster source.
         before = np.minimum(speeds[step], 2.5 * speeds[step - 1])
         after = speeds[step + 2 : step + 4].max(0)  # Tracking may lose it for one step.
-        recent = speeds[np.searchsorted(times, times[step] - RECENT) : step + 1]
-        top = np.sort(recent.max(1))[-2:].mean()
+        top = max(before.max(), pace[np.searchsorted(times, times[step] - RECENT) : step + 1].max())
         rebound = np.roll((after - speeds[step]).clip(min=0), DIRECTIONS // 2)
         # Slowing that goes on before and after is a gentle turn, and does not count.
         earlier = signed[max(0, step - 2) : step].min(0) - signed[step]

@@ -88,7 +88,7 @@ def _seek(
 
 
 def _camera(before: Tensor, after: Tensor) -> Tensor | None:
-    """The affine move `(3, 2)` that most of the frame's detail shares, if it is not standing still."""
+    """The affine move `(3, 2)` that most of the frame's detail shares, if there is one."""
     small = F.avg_pool2d(torch.stack([before, after]), 2)
     grid = _patches(small[1], PATCH - 3)
     corners, patches = _corners(*grid.shape[:2], PATCH - 3), grid.flatten(0, 1)

@@ -82,7 +82,7 @@ def train(clips: Sequence[Clip], steps: int, device: torch.device) -> Judge:
         x = x * 10**eq * ((bands - 150 * hole).abs() > 4)[:, None]
         loss = F.cross_entropy(judge.name(judge.embed(x)), labels[chosen], label_smoothing=0.1)
         optimiser.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         optimiser.step()
         schedule.step()
     return judge.eval()

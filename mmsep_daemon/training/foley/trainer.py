@@ -64,7 +64,7 @@ class Trainer:
         t = (strata / len(x)) ** 1.3  # A sound's outline is settled early, in the heaviest noise.
         with self._autocast:
             loss = self._loss(self.network, x, torch.randn_like(x), t, prompt)
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         with torch.no_grad():
             for weight in self.network.parameters():
                 if weight.grad is not None:

@@ -29,6 +29,7 @@ GAIN = 50.0  # makes a frame of loudness 1 an RMS of -22 dBFS
 LOUDEST_FRAME = 12.0  # in all its bands, rumble included
 KNEE = 0.6  # the sample value above which the rare peak is rounded off
 CEILING = 0.89
+LAG_S = 0.016  # Sound that leads its picture is noticed sooner than sound that trails it.
 NARROW_SHARE = 0.25  # how much less often a voice with no treble is chosen
 FRAME_NOISE, PHASE_NOISE, CUE_NOISE, CASTING = range(4)
 
@@ -90,7 +91,7 @@ class FoleyRun:
             return [] if self._has_seen else None
         seen = movement.watch(scene.picture, scene.seconds, check)
         self._has_seen |= bool(seen.shown.any())
-        hits = [(i / movement.RATE, hit) for i, hit in enumerate(seen.hits.tolist()) if hit]
+        hits = [(i / movement.RATE + LAG_S, hit) for i, hit in enumerate(seen.hits.tolist()) if hit]
         return hits if self._has_seen else None
 
 

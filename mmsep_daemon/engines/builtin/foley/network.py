@@ -42,11 +42,13 @@ class Prompt(NamedTuple):
 
 
 def _join(x: Tensor, patch: tuple[int, int]) -> Tensor:
-    return x.unflatten(2, (-1, patch[1])).unflatten(1, (-1, patch[0])).transpose(2, 3).flatten(3)
+    batch, frames, _, channels = x.shape
+    x = x.reshape(batch, frames // patch[0], patch[0], -1, patch[1] * channels)
+    return x.transpose(2, 3).flatten(3)
 
 
 def _split(x: Tensor, patch: tuple[int, int]) -> Tensor:
-    return x.unflatten(3, (*patch, -1)).transpose(2, 3).flatten(3, 4).flatten(1, 2)
+    return x.reshape(*x.shape[:3], *patch, -1).transpose(2, 3).flatten(3, 4).flatten(1, 2)
 
 
 def _zeroed(layer: nn.Module) -> None:

@@ -41,6 +41,7 @@ class Painter:
             v = guided(lambda x, t: network(x, t, both), guidance)(
                 x.expand(len(prompts), -1, -1), x.new_full((len(prompts),), now)
             )
-            return v.lerp(prompt.known - start, prompt.given[..., None]) * (then - now) * self.steps
+            v = v.lerp(prompt.known - start, prompt.given[..., None])
+            return v.mul((then - now) * self.steps)
 
         return integrate(velocity, start, self.steps, check)

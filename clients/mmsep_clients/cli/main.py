@@ -51,9 +51,7 @@ def build_parser() -> Parser:
 
     options.separate(command("separate", "cli.work:separate", "split a recording into stems", "."))
     options.generate(command("generate", "cli.work:generate", "make sound for a picture", "."))
-    command("batch", "cli.batch:batch", "run every cue of a CSV or TSV sheet", ".").add_argument(
-        "cues", type=Path, metavar="CUES", help="CSV, TSV or Audacity labels"
-    )
+    _batch(command("batch", "cli.batch:batch", "run the cues of a sheet that are not done", "."))
     command("demo", "cli.demo:demo", "separate a made-up scene and measure it", "mmsep-demo")
     command("serve", "cli.daemon:serve", "run the daemon in the foreground")
     command("status", "cli.daemon:status", "say whether the daemon runs, and on what")
@@ -63,3 +61,16 @@ def build_parser() -> Parser:
     for name, (_, about) in HANDED_OVER.items():
         commands.add_parser(name, help=about)
     return parser
+
+
+def _batch(parser: Parser) -> None:
+    add = parser.add_argument
+    add("cues", type=Path, metavar="CUES", help="CSV, TSV or Audacity labels")
+    add("--again", action="store_true", help="make new takes of the cues that are done, too")
+    add("--audio", type=Path, metavar="FILE", help="for labels, and rows that name none")
+    add("--video", type=Path, metavar="FILE", help="likewise")
+    add("--mode", choices=["separate", "generate"], default="separate", help="likewise")
+    add("--model", metavar="NAME", help="default: the best one installed for each cue")
+    add("--seed", type=int, default=0, metavar="N", help="for models that draw noise (default: 0)")
+    add("--fps", metavar="RATE", help="the frame rate of timecodes, where a file states none")
+    add("--bits", type=int, choices=[24, 32], default=32, help="24-bit integer, or float (default)")

@@ -13,19 +13,24 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmsep_daemon.engines.builtin.bands import BINS, HOP, N_FFT, RATE, band_matrix
+from mmsep_daemon.engines.builtin.network import FRAMES_PER_TOKEN
+from mmsep_daemon.training.colouring import colour, envelope, in_rooms
+from mmsep_daemon.training.curves import imagine_movement
+from mmsep_daemon.training.dice import Dice
+from mmsep_daemon.training.questions import TRAINING, Odds, Questioner
 from mmsep_daemon.training.tapes import TAPE_FRAMES, Tape
 
 EFFECTS, SPEECH, MUSIC = range(3)
 POOL_OF_FAMILY = {"speech": SPEECH, "music": MUSIC, "instrument": MUSIC}
 PAIRS = {
-    (EFFECTS, EFFECTS): 0.50,
-    (SPEECH, EFFECTS): 0.25,
-    (SPEECH, MUSIC): 0.18,
-    (MUSIC, EFFECTS): 0.05,
-    (SPEECH, SPEECH): 0.02,
+    (EFFECTS, EFFECTS): 0.53,
+    (SPEECH, EFFECTS): 0.21,
+    (SPEECH, MUSIC): 0.205,
+    (MUSIC, EFFECTS): 0.04,
+    (SPEECH, SPEECH): 0.01,
+    (MUSIC, MUSIC): 0.005,
 }
 SOURCES = 4  # the pair that is asked for, a third sound and a background
-EQ_TERMS = 10
 
 
 class Batch(NamedTuple):
@@ -37,19 +42,21 @@ class Batch(NamedTuple):
     cross: Tensor  # the real part of their cross-spectrum
     wanted: Tensor  # (batch, queries)
     unwanted: Tensor  # (batch, queries, sounds)
+    movement: Tensor  # (batch, queries, tokens, CURVES)
     present: Tensor  # (batch, sounds)
+    taught: Tensor  # (sounds,): those that the tapes hold
     pair: Tensor  # (batch,), an index into PAIRS
 
 
 class Cast(NamedTuple):
-    """What plays in each mixture. Each field is `(batch, SOURCES)` or broadcasts to it."""
+    """What plays in each mixture. Each field is `(batch, SOURCES)` or, by frame, has one more."""
 
     tape: Tensor
     room: Tensor
     gain: Tensor
-    start: Tensor
-    pitch: Tensor
-    tempo: Tensor
+    position: Tensor  # of each frame on its tape
+    pitch: Tensor  # of each frame
+    dynamics: Tensor  # under 0 compresses, and over 0 expands
 
 
 class Mixer:
@@ -64,74 +71,64 @@ class Mixer:
         augment: bool,
         rooms: int = 0,
     ) -> None:
-        self.device = device
-        self.augment = augment
+        self.device, self.dice, self.augment = device, Dice(device), augment
         tapes = sorted(tapes, key=lambda tape: (_pool(tape), tape.label))
         self.count = len(tapes)
         self.bank = torch.empty(1 + rooms, len(tapes), TAPE_FRAMES, dtype=torch.half, device=device)
         for index in range(0, len(tapes), 32):
             dry = torch.stack([tape.samples for tape in tapes[index : index + 32]]).to(device)
-            self.bank[:, index : index + 32] = _in_rooms(dry.float(), rooms)
+            self.bank[:, index : index + 32] = in_rooms(dry.float(), rooms)
 
         def table(values: object) -> Tensor:
             return torch.tensor(values, device=device)
 
         self.bandwidth_hz = table([tape.bandwidth_hz for tape in tapes])
-        self.member = table(
-            [
-                [t.label in covers or f"family:{t.family}" in covers for covers in sounds.values()]
-                for t in tapes
-            ]
-        )
-        # covers[a, b]: everything that is sound b is sound a too.
-        self.covers = (~self.member).float().T @ self.member.float() == 0
-        self.popularity = table([_popularity(name, covers) for name, covers in sounds.items()])
-        # The tapes of pool p share the interval from p to p + 1, each by its weight.
+        self.questioner = Questioner(tapes, sounds, self.dice)
+        # The tapes of each pool that has any share an interval of length 1, each by its weight.
+        pools = sorted({_pool(tape) for tape in tapes})
+        starts = [pools.index(pool) if pool in pools else 0 for pool in range(3)]
+        self.pool_start = table(starts)
         ends = torch.tensor(_tape_weights(tapes), dtype=torch.double).cumsum(0)
         self.ends = ends.float().to(device)
         labels = [tape.label for tape in tapes]
-        starts = F.pad(self.ends, (1, 0))
-        sizes = Counter(labels)
-        self.label_start = starts[table([labels.index(label) for label in labels])]
-        self.label_end = starts[table([labels.index(label) + sizes[label] for label in labels])]
+        edges, sizes = F.pad(self.ends, (1, 0)), Counter(labels)
+        self.label_start = edges[table([labels.index(label) for label in labels])]
+        self.label_end = edges[table([labels.index(label) + sizes[label] for label in labels])]
         self.pairs = table(list(PAIRS))
-        self.pair_ends = table(list(PAIRS.values())).cumsum(0)
+        self.pair_odds = table([odds * (set(pair) <= set(pools)) for pair, odds in PAIRS.items()])
         self.window = torch.hann_window(N_FFT, device=device)
         self.bands = band_matrix().to(device)
 
-    def draw(self, size: int, frames: int) -> Batch:
-        pair = torch.searchsorted(self.pair_ends, self._rand(size)).clamp(max=len(PAIRS) - 1)
-        cast = self._cast(pair)
-        member = self.member[cast.tape]
-        wanted, unwanted = self._ask(member[:, :2])
-        # A negative does not cancel a query that it wholly covers: "dog, not animals" is the dog.
-        binding = unwanted & ~self.covers.T[wanted]
-        ruled_out = (binding[:, :, None] & member[:, None]).any(-1)
-        is_target = member.mT.gather(1, wanted[..., None].expand(-1, -1, SOURCES)) & ~ruled_out
+    def draw(self, size: int, frames: int, odds: Odds = TRAINING) -> Batch:
+        dice, questioner = self.dice, self.questioner
+        pair = dice.choose(self.pair_odds.repeat(size, 1))
+        twins = dice.chance(odds.twins, size)
+        cast = self._cast(pair, twins, frames)
+        asked = questioner.ask(cast.tape, cast.gain > 0, twins, odds)
+        spectra = torch.view_as_real(torch.fft.rfft(self.read_frames(cast)))
+        powers, loudness = self.mix(spectra, *self._shaping(cast), cast, asked.is_target)
 
-        spectra = torch.view_as_real(torch.fft.rfft(self.read_frames(cast, frames)))
-        origin, colour = self._colour(cast)
-        powers = self.mix(
-            spectra, origin, colour, self._envelope(size, frames), cast.gain, is_target
-        )
-        present = (member & (cast.gain > 0)[..., None]).any(1)
+        by_token = loudness[:, :2].reshape(2 * size, -1, FRAMES_PER_TOKEN).mean(2)
+        own = imagine_movement(by_token, dice).unflatten(0, (size, 2))
+        movement = questioner.show(own, asked, odds)
+        target, rest, cross = powers[:, 1:].chunk(3, 1)
         return Batch(
             powers[:, 0],
-            powers[:, 1:3],
-            powers[:, 3:5],
-            powers[:, 5:],
-            wanted,
-            unwanted,
-            present,
+            target,
+            rest,
+            cross,
+            asked.wanted,
+            asked.unwanted,
+            movement,
+            asked.present,
+            questioner.taught,
             pair,
         )
 
-    def read_frames(self, cast: Cast, frames: int) -> Tensor:
+    def read_frames(self, cast: Cast) -> Tensor:
         """Windowed frames `(batch, SOURCES, frames, N_FFT)`, by cubic interpolation."""
-        hops = torch.arange(frames, device=self.device) * HOP
-        first = (cast.start[..., None] + hops * cast.tempo[..., None]).int() % TAPE_FRAMES
-        offset = torch.arange(N_FFT, device=self.device) * cast.pitch[..., None, None]
-        whole, t = first[..., None] + offset.int(), offset.frac()
+        offset = torch.arange(N_FFT, device=self.device) * cast.pitch[..., None]
+        whole, t = cast.position[..., None] + offset.int(), offset.frac()
         base = ((cast.room * self.count + cast.tape) * TAPE_FRAMES)[..., None, None]
         a, b, c, d = (
             self.bank.view(-1)[base + (whole + i) % TAPE_FRAMES].float() for i in range(4)
@@ -143,19 +140,25 @@ class Mixer:
         self,
         spectra: Tensor,
         origin: Tensor,
-        colour: Tensor,
-        envelope: Tensor,
-        gain: Tensor,
+        tone: Tensor,
+        swell: Tensor,
+        cast: Cast,
         is_target: Tensor,
-    ) -> Tensor:
-        """Band powers `(batch, 7, frames, BANDS)`: the mixture, then two each of `Batch`'s next."""
-        index = origin[:, :, None].expand(-1, -1, spectra.shape[2], -1)
-        shaping = colour[:, :, None] * envelope[..., None]
-        real, imag = (spectra[..., part].gather(3, index) * shaping for part in range(2))
-        gain = gain * ((real**2 + imag**2).mean(3).mean(2) + 1e-6).rsqrt()
+    ) -> tuple[Tensor, Tensor]:
+        """Band powers `(batch, 7, frames, BANDS)`, and each source's power in each frame.
 
-        def total(weights: Tensor) -> tuple[Tensor, Tensor]:
-            weights = (weights * gain[:, None])[..., None, None]
+        The seven are the mixture, then two each of `Batch`'s next fields.
+        """
+        index = origin[:, :, None].expand(-1, -1, spectra.shape[2], -1)
+        real, imag = (spectra[..., part].gather(3, index) * tone[:, :, None] for part in range(2))
+        power = (real**2 + imag**2).mean(3)
+        relative = F.avg_pool1d(power, 7, 1, 3) / (power.mean(2, keepdim=True) + 1e-6)
+        gain = swell * (relative + 1e-3) ** cast.dynamics[..., None]
+        level = (power * gain**2).mean(2, keepdim=True) + 1e-6
+        gain = gain * cast.gain[..., None] * level.rsqrt()
+
+        def total(chosen: Tensor) -> tuple[Tensor, Tensor]:
+            weights = (chosen[..., None] * gain[:, None])[..., None]
             return (real[:, None] * weights).sum(2), (imag[:, None] * weights).sum(2)
 
         def dot(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor]) -> Tensor:
@@ -166,122 +169,60 @@ class Mixer:
         bins = torch.cat(
             [dot(whole, whole), dot(target, target), dot(rest, rest), dot(target, rest)], 1
         )
-        return (bins @ self.bands).float()
+        return (bins @ self.bands).float(), power * gain**2
 
-    def _cast(self, pair: Tensor) -> Cast:
-        size = len(pair)
+    def _cast(self, pair: Tensor, twins: Tensor, frames: int) -> Cast:
+        dice, size = self.dice, len(pair)
         shape = (size, SOURCES)
-        others = torch.where(self._chance(0.2, size, 2), MUSIC, EFFECTS)
-        place = torch.cat([self.pairs[pair], others], 1) + self._rand(*shape)
-        # A third sound with the first one's label blends with it into an instance never heard.
-        first = self._tape_at(place[:, 0])
-        blend = self._chance(0.4, size)
-        sibling = torch.lerp(self.label_start[first], self.label_end[first], self._rand(size))
-        place[:, 2] = torch.where(blend, sibling, place[:, 2])
-        tape, start = self._tape_at(place), self._rand(*shape) * TAPE_FRAMES
+        others = torch.where(dice.chance(0.2, size, 2), MUSIC, EFFECTS)
+        place = self.pool_start[torch.cat([self.pairs[pair], others], 1)] + dice.rand(*shape)
+        # Twins share a label. A third sound with that label blends into an instance never heard.
+        first = self._tape_at(place[:, :1])
+        siblings = torch.lerp(self.label_start[first], self.label_end[first], dice.rand(size, 2))
+        alike = torch.stack([twins, dice.chance(0.4, size)], 1)
+        place[:, 1:3] = torch.where(alike, siblings, place[:, 1:3])
+        tape, start = self._tape_at(place), dice.rand(*shape, 1) * TAPE_FRAMES
+
+        def vary(width: float, drift: float, knots: int) -> Tensor:
+            """A factor for each frame, which is often steady and sometimes wanders."""
+            wander = dice.wander(size * SOURCES, frames, knots).view(*shape, frames)
+            wander = wander * dice.rand(*shape, 1) * dice.chance(0.3, *shape, 1)
+            return ((width * dice.bell(*shape, 1) + drift * wander) * self.augment).exp()
+
+        pitch, tempo = vary(0.38, 0.15, frames // 64 + 1), vary(0.4, 0.7, frames // 48 + 1)
+        position = (start + HOP * tempo.cumsum(2)).int() % TAPE_FRAMES
         if not self.augment:
-            ones = torch.ones_like(start)
-            gain = ones * (torch.arange(SOURCES, device=self.device) < 2)
-            return Cast(tape, torch.zeros_like(tape), gain, start, ones, ones)
-        room = (self._rand(*shape) * (len(self.bank) - 1)).ceil().long() * self._chance(0.4, *shape)
+            gain = torch.ones_like(place) * (torch.arange(SOURCES, device=self.device) < 2)
+            return Cast(tape, torch.zeros_like(tape), gain, position, pitch, 0 * gain)
+        room = (dice.rand(*shape) * (len(self.bank) - 1)).ceil().long() * dice.chance(0.4, *shape)
         decibels = [
             torch.zeros(size, device=self.device),
-            9 * self._bell(size) + 12 * self._bell(size) * self._chance(0.25, size),
-            -12 * self._rand(size),
-            -12 - 20 * self._rand(size),
+            9 * dice.bell(size) + 12 * dice.bell(size) * dice.chance(0.25, size),
+            -12 * dice.rand(size),
+            -12 - 20 * dice.rand(size),
         ]
-        plays = [self._chance(p, size) for p in (1, 0.94, 0.33, 0.25)]
+        plays = [dice.chance(p, size) for p in (1, 0.97, 0.3, 0.22)]
         gain = 10 ** (torch.stack(decibels, 1) / 20) * torch.stack(plays, 1)
-        pitch = (0.36 * self._bell(*shape)).exp()
-        return Cast(tape, room, gain, start, pitch, (0.36 * self._bell(*shape)).exp())
+        dynamics = 0.25 * dice.bell(*shape) * dice.chance(0.5, *shape)
+        return Cast(tape, room, gain, position, pitch, dynamics)
 
-    def _ask(self, member: Tensor) -> tuple[Tensor, Tensor]:
-        """A sound for each of the pair, sometimes with negatives.
-
-        A sound that covers both usually gets one, since only that makes it worth asking for.
-        """
-        other = member.flip(1)
-        wanted = self._choose(member * self.popularity * torch.where(other, 0.6, 1))
-        sounds = member.shape[-1]
-        truthful = F.one_hot(self._choose(other * ~member * self.popularity), sounds).bool() & other
-        often = torch.where(other.gather(2, wanted[..., None]), 0.85, 0.2) * self.augment
-        truthful &= self._rand(len(member), 2, 1) < often
-        stray = self._chance(1 / sounds, *member.shape)
-        stray &= self._chance(0.12 * self.augment, len(member), 2, 1)
-        return wanted, (truthful | stray) & ~F.one_hot(wanted, sounds).bool()
-
-    def _colour(self, cast: Cast) -> tuple[Tensor, Tensor]:
-        """For each source and bin: the bin that it is copied from, and its gain.
-
-        Bandwidth must not tell sources apart. So either all are cut to the narrowest, or each
-        is continued upward with fading copies of its top octave.
-        """
-        size = len(cast.tape)
-        bins = torch.arange(BINS, device=self.device)
-        top = (self.bandwidth_hz[cast.tape] * cast.pitch * N_FFT / RATE).clamp(max=BINS)[..., None]
+    def _shaping(self, cast: Cast) -> tuple[Tensor, Tensor, Tensor]:
+        """As `colour` and `envelope` give. Plain pairs are only cut to the narrower bandwidth."""
+        size, _, frames = cast.pitch.shape
+        hertz = self.bandwidth_hz[cast.tape] * cast.pitch.amin(2)
+        top = (hertz * N_FFT / RATE).clamp(max=BINS)[..., None]
         narrowest = torch.where(cast.gain[..., None] > 0, top, BINS).amin(1, keepdim=True)
-        if not self.augment:
-            return bins.expand(size, SOURCES, -1), (bins < narrowest).float().expand(
-                -1, SOURCES, -1
-            )
-        low_rate = BINS * (0.14 + 0.5 * self._rand(size, 1, 1))
-        cut = torch.where(self._chance(0.6, size, 1, 1), narrowest, BINS)
-        cut = torch.where(self._chance(0.08, size, 1, 1), cut.minimum(low_rate), cut)
-        octave = (0.47 * top).long()
-        copies = (bins // octave - 1).clamp(min=0)
-        decibels = -copies * (4 + 10 * self._rand(size, SOURCES, 1))
-
-        height = (1 + bins / 4).log() / 5.55  # from 0 to 1, by octaves
-        terms = torch.arange(1, EQ_TERMS + 1, device=self.device)[:, None]
-        ripple = 8 * self._bell(size, SOURCES, EQ_TERMS, 1) / terms**0.7
-        equaliser = (ripple * (torch.pi * terms * height).cos()).sum(2)
-        decibels = decibels + equaliser * 2 * self._rand(size, SOURCES, 1)
-        low_cut = 12 * self._rand(size, SOURCES, 1) ** 2 * self._chance(0.3, size, SOURCES, 1)
-        high_pass = (1 + (low_cut / (bins + 0.5)) ** 4).rsqrt()
-        return bins - copies * octave, 10 ** (decibels / 20) * high_pass * (bins < cut)
-
-    def _envelope(self, size: int, frames: int) -> Tensor:
-        """Gains `(batch, SOURCES, frames)`: slow swells, entrances, exits, and a padded end."""
-        time = torch.linspace(0, 1, frames, device=self.device)
-        if not self.augment:
-            return torch.ones_like(time).expand(size, SOURCES, -1)
-        shape = (size, SOURCES, 1)
-        swell = (
-            0.6
-            * self._bell(*shape)
-            * (15 * self._rand(*shape) * time + 7 * self._rand(*shape)).sin()
-        )
-        end = torch.where(self._chance(0.06, size, 1, 1), 0.15 + 0.85 * self._rand(size, 1, 1), 2)
-        reach = (0.1 + 0.35 * self._rand(*shape)) * end.clamp(max=1)
-        inside = reach - (time - self._rand(*shape) * end.clamp(max=1)).abs()
-        passage = torch.where(self._chance(0.12, *shape), (inside * 60).clamp(0, 1), 1)
-        return swell.exp() * passage * (time < end)
+        if self.augment:
+            return *colour(top, narrowest, self.dice), envelope(size, SOURCES, frames, self.dice)
+        bins = torch.arange(BINS, device=self.device).expand(size, SOURCES, -1)
+        return bins, (bins < narrowest).float(), torch.ones_like(cast.pitch)
 
     def _tape_at(self, place: Tensor) -> Tensor:
         return torch.searchsorted(self.ends, place.contiguous()).clamp(max=self.count - 1)
 
-    def _choose(self, weights: Tensor) -> Tensor:
-        """An index along the last axis, drawn in proportion to `weights`."""
-        return (weights / torch.empty_like(weights).exponential_()).argmax(-1)
-
-    def _rand(self, *shape: int) -> Tensor:
-        return torch.rand(shape, device=self.device)
-
-    def _bell(self, *shape: int) -> Tensor:
-        """From -1 to 1, most often near 0."""
-        return self._rand(*shape) - self._rand(*shape)
-
-    def _chance(self, probability: float, *shape: int) -> Tensor:
-        return self._rand(*shape) < probability
-
 
 def _pool(tape: Tape) -> int:
     return POOL_OF_FAMILY.get(tape.family, EFFECTS)
-
-
-def _popularity(sound: str, covers: list[str]) -> float:
-    """How often a sound is the query, among the sounds that fit a source."""
-    return 4.0 if sound in ("speech", "music") else 1.0 if covers == [sound] else 0.15
 
 
 def _tape_weights(tapes: Sequence[Tape]) -> list[float]:
@@ -298,28 +239,4 @@ def _tape_weights(tapes: Sequence[Tape]) -> list[float]:
     totals = [0.0] * 3
     for tape, weight in zip(tapes, weights, strict=True):
         totals[_pool(tape)] += weight
-    if not all(totals):
-        raise ValueError(
-            "Training and validation each need speech, music and effects: "
-            "give at least ten groups of one label of each."
-        )
     return [weight / totals[_pool(tape)] for tape, weight in zip(tapes, weights, strict=True)]
-
-
-def _in_rooms(dry: Tensor, rooms: int) -> Tensor:
-    """`(1 + rooms, tapes, frames)`: the tapes dry, then in random rooms; all above 20 Hz."""
-    device = dry.device
-    shape = (rooms, len(dry), 1)
-    seconds = torch.arange(3 * RATE // 2, device=device) / RATE
-    hertz = torch.fft.rfftfreq(TAPE_FRAMES, 1 / RATE, device=device)
-    spectrum = torch.fft.rfft(dry)[None] * (hertz >= 20)
-    if rooms:
-        decay_s = 0.1 * 14 ** torch.rand(shape, device=device)
-        tail = torch.randn(rooms, len(dry), len(seconds), device=device) * (seconds > 0.003)
-        tail = F.normalize(tail * 1000 ** (-seconds / decay_s), dim=-1)
-        wetness = 10 ** (1.1 * torch.rand(shape, device=device) - 1)
-        damping = (1 + (hertz / (1500 + 9000 * torch.rand(shape, device=device))) ** 2).rsqrt()
-        room = 1 + wetness * damping * torch.fft.rfft(tail, TAPE_FRAMES)
-        spectrum = torch.cat([spectrum, spectrum * room])
-    signal: Tensor = torch.fft.irfft(spectrum, TAPE_FRAMES)
-    return signal

@@ -2,16 +2,17 @@
 
     python -m mmsep_daemon.training.separator CORPUS... -o runs/a --minutes 20
 
-The same command resumes a run that was cut off.
+With --from it fine-tunes existing weights. The same command resumes a run that was cut off.
 """
 
 import argparse
 import copy
 import json
 import logging
+import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import torch
@@ -20,41 +21,60 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
-from mmsep_daemon.engines.builtin.network import Config, Separator
+from mmsep_daemon.engines.builtin.network import FRAMES_PER_TOKEN, Config, Separator
 from mmsep_daemon.engines.builtin.sounds import known_sounds
+from mmsep_daemon.engines.catalogue import BUILTIN_WEIGHTS
 from mmsep_daemon.engines.device import choose_device, has_bfloat16
 from mmsep_daemon.training.mixer import Batch, Mixer
 from mmsep_daemon.training.muon import Muon
-from mmsep_daemon.training.objective import loss, validate
-from mmsep_daemon.training.tapes import Clip, read_clips, record_tapes, validation_groups
+from mmsep_daemon.training.objective import Exam, loss
+from mmsep_daemon.training.tapes import Clip, Tape, read_clips, record_tapes, validation_groups
+from mmsep_protocol.console import Parser, run_command
+from mmsep_protocol.errors import Code, MmsepError
 
 WARMUP_STEPS = 200
 HOLD = 0.3  # the share of the run after which the rate falls, straight to zero
+FINE_TUNING_RATE = 3e-4
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The defaults suit a large GPU."""
+
     minutes: float = 20.0
-    batch: int = 48
-    frames: int = 576  # 6.1 s
-    rate: float = 1.5e-3
+    batch: int = 40
+    frames: int = 640  # 6.8 s
+    rate: float = 1.8e-3
     dropout: float = 0.1
     compiled: bool = True  # On a CPU this needs a C++ compiler.
+    graph: bool = True  # On CUDA, each step is replayed as one graph.
     rooms: int = 3  # reverberant copies of the training set, each as large as it
-    validation_batches: int = 30
-    validations: int = 20
+    validation_batches: int = 40
+    validations: int = 10
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        counts = (self.minutes, self.batch, self.rate, self.validation_batches, self.validations)
+        if min(counts) <= 0 or self.rooms < 0 or not 0 <= self.dropout < 1:
+            raise MmsepError(Code.BAD_REQUEST, f"A number is out of range in {self}.")
+        if self.frames < 2 * FRAMES_PER_TOKEN or self.frames % FRAMES_PER_TOKEN:
+            raise MmsepError(
+                Code.BAD_REQUEST, "--frames must be 8, 12, 16 or a higher multiple of 4."
+            )
+
+
+WITHOUT_CUDA = Recipe(batch=6, frames=320, compiled=False, rooms=0, validation_batches=20)
 
 
 class Trainer:
     """The network, its running average and its optimiser, and one step of all three."""
 
-    def __init__(self, mixer: Mixer, config: Config, recipe: Recipe) -> None:
+    def __init__(self, mixer: Mixer, network: Separator, recipe: Recipe) -> None:
         self.mixer, self.recipe = mixer, recipe
         device = mixer.device
-        self.network = Separator(config).to(device)
+        self.network = network.to(device).train()
         self.average = copy.deepcopy(self.network).eval()
         self.optimiser = Muon(self.network, device)
         self.steps = torch.zeros((), device=device)
@@ -71,7 +91,9 @@ class Trainer:
             for name in ("read_frames", "mix"):
                 setattr(mixer, name, torch.compile(getattr(mixer, name), dynamic=False))
         self.step: Callable[[], None] = self._step
-        if device.type == "cuda" and recipe.compiled:
+        if device.type == "cuda":
+            torch.backends.cudnn.benchmark = True
+        if device.type == "cuda" and recipe.graph:
             self._capture()
         else:
             self.step()  # at a rate of zero: it only makes the optimiser's state
@@ -100,7 +122,6 @@ class Trainer:
 
     def _capture(self) -> None:
         """Records the whole step as one CUDA graph."""
-        torch.backends.cudnn.benchmark = True
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
@@ -113,29 +134,50 @@ class Trainer:
         self.step = graph.replay
 
 
-def train(clips: Sequence[Clip], folder: Path, recipe: Recipe, device: torch.device) -> None:
-    """Writes `separator.safetensors`, `log.jsonl` and the state to resume from into `folder`."""
-    state_file, weights_file = folder / "state.safetensors", folder / "separator.safetensors"
-    earlier = Checkpoint.load(weights_file).network.to(device) if weights_file.exists() else None
-    sounds = known_sounds()
-    if earlier:  # A resumed run keeps its sounds, in the order of its weights.
-        sounds = {name: sounds[name] for name in earlier.config.sounds}
-    tapes, held_out = record_tapes(clips), validation_groups(clips)
-    torch.manual_seed(recipe.seed)
-    plain = Mixer([tape for tape in tapes if tape.group in held_out], sounds, device, augment=False)
-    batches = [plain.draw(recipe.batch, recipe.frames) for _ in range(recipe.validation_batches)]
-    tapes = [tape for tape in tapes if tape.group not in held_out]
-    mixer = Mixer(tapes, sounds, device, augment=True, rooms=recipe.rooms)
-    del tapes  # gigabytes, of which the mixers have their own copy
-    log.info("%d tapes to train on, %d to validate on", mixer.count, plain.count)
-    trainer = Trainer(mixer, Config(tuple(sounds), dropout=recipe.dropout), recipe)
+def train(
+    clips: Sequence[Clip],
+    folder: Path,
+    recipe: Recipe,
+    device: torch.device,
+    start: Checkpoint | None = None,
+) -> None:
+    """Writes `separator.safetensors`, `log.jsonl` and the state to resume from into `folder`.
 
+    The weights of `start` stay there until others validate better.
+    """
+    state_file, weights_file = folder / "state.safetensors", folder / "separator.safetensors"
+    earlier = Checkpoint.load(weights_file) if weights_file.exists() else start
+    torch.manual_seed(recipe.seed)
+    network = earlier.network if earlier else Separator(Config(tuple(known_sounds())))
+    if state_file.exists() and not network.config.sighted:
+        raise MmsepError(
+            Code.BAD_REQUEST,
+            f"{folder} holds a run of an older design. To go on from its weights, "
+            f"give --from {weights_file} and a new folder.",
+        )
+    network = network.grown(recipe.dropout)
+    sounds = {name: known_sounds()[name] for name in network.config.sounds}
+    _check_families(clips, sounds)
     folder.mkdir(parents=True, exist_ok=True)
-    seconds = _resume(trainer, state_file) if state_file.exists() else 0.0
-    best = -torch.inf
-    if earlier:  # scored afresh, since the recipe may have changed
+    tapes, held_out = _hold_out(clips, record_tapes(clips))
+    plain = Mixer(held_out, sounds, device, augment=False)
+    exam = Exam(plain, recipe.validation_batches, recipe.batch, recipe.frames)
+    mixer = Mixer(tapes, sounds, device, augment=True, rooms=recipe.rooms)
+    del tapes, held_out  # gigabytes, of which the mixers have their own copy
+    log.info("%d tapes to train on, %d to validate on", mixer.count, plain.count)
+    trainer = Trainer(mixer, network, recipe)
+
+    best, highest_threshold = -torch.inf, torch.inf
+    if earlier:  # scored afresh, since the recipe or the library may have changed
         with trainer.autocast:
-            best = validate(earlier, batches)["mean"]
+            scores = exam.score(first := earlier.network.grown(0).to(device).eval())
+        best = scores["mean"]
+        log.info("The weights that it starts from score %.2f dB", best)
+        if not weights_file.exists():
+            Checkpoint(first, earlier.absent_below).save(weights_file, scores)
+        if not mixer.questioner.taught.all():  # The sounds that it lacks must not be gated more.
+            highest_threshold = earlier.absent_below
+    seconds = _resume(trainer, state_file) if state_file.exists() else 0.0
     torch.manual_seed(recipe.seed + int(trainer.steps))
     budget = recipe.minutes * 60
     began = time.monotonic() - seconds
@@ -147,8 +189,12 @@ def train(clips: Sequence[Clip], folder: Path, recipe: Recipe, device: torch.dev
             fall = min(1, (1 - seconds / budget) / (1 - HOLD))
             trainer.optimiser.rate.fill_(recipe.rate * warmth * fall)
             trainer.step()
+        if not trainer.mean_loss.isfinite():
+            raise MmsepError(
+                Code.INTERNAL, "The loss is no longer a number. Resume with a lower --rate."
+            )
         with trainer.autocast:
-            scores = validate(trainer.average, batches)
+            scores = exam.score(trainer.average)
         scores |= {
             "steps": int(trainer.steps),
             "seconds": seconds,
@@ -160,9 +206,41 @@ def train(clips: Sequence[Clip], folder: Path, recipe: Recipe, device: torch.dev
             print(line, file=file)
         if scores["mean"] > best:
             best = scores["mean"]
-            checkpoint = Checkpoint(trainer.average, scores["absent_below"])
+            checkpoint = Checkpoint(trainer.average, min(scores["absent_below"], highest_threshold))
             checkpoint.save(weights_file, scores | vars(recipe))
         _suspend(trainer, state_file, seconds)
+
+
+def _check_families(clips: Sequence[Clip], sounds: dict[str, list[str]]) -> None:
+    covered = {name for covers in sounds.values() for name in covers}
+    families = sorted(name.removeprefix("family:") for name in covered if "family:" in name)
+    for clip in clips:
+        if clip.family not in families:
+            raise MmsepError(
+                Code.BAD_REQUEST,
+                f'{clip.path} has the family "{clip.family}". Use one of: {", ".join(families)}.',
+            )
+    if unknown := sorted({clip.label for clip in clips} - covered):
+        log.info("These labels are learnt only as part of their family: %s", ", ".join(unknown))
+
+
+def _hold_out(clips: Sequence[Clip], tapes: list[Tape]) -> tuple[list[Tape], list[Tape]]:
+    """The tapes to train on and to validate on. A small library spares what it can."""
+    readable = {(tape.label, tape.group) for tape in tapes}
+    clips = [clip for clip in clips if (clip.label, clip.group) in readable]
+    groups = validation_groups(clips)
+    validated = {clip.label for clip in clips if clip.group in groups}
+    if len(validated) <= len({clip.label for clip in clips}) / 2:
+        groups = validation_groups(clips, fewest=2)
+    kept = [tape for tape in tapes if tape.group not in groups]
+    held = [tape for tape in tapes if tape.group in groups]
+    if all(len({tape.label for tape in part}) >= 2 for part in (kept, held)):
+        return kept, held
+    raise MmsepError(
+        Code.BAD_REQUEST,
+        "The library is too small to mix and to validate. "
+        "It needs at least two labels, each with readable clips of two groups.",
+    )
 
 
 def _suspend(trainer: Trainer, path: Path, seconds: float) -> None:
@@ -179,25 +257,37 @@ def _resume(trainer: Trainer, path: Path) -> float:
     return float(state["seconds"])
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(argv: Sequence[str] | None = None) -> None:
+    """Raises `MmsepError` for a library or an option that cannot be used."""
+    parser = Parser(description=__doc__)
     parser.add_argument("corpus", nargs="+", type=Path, help="a folder with a manifest.tsv")
-    parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("-o", "--output", type=Path, required=True, help="the run's folder")
+    parser.add_argument(
+        "--from", dest="start", metavar="WEIGHTS", help='a separator.safetensors, or "builtin"'
+    )
     for field in fields(Recipe):
-        option = "--" + field.name.replace("_", "-")
+        option, without = "--" + field.name.replace("_", "-"), getattr(WITHOUT_CUDA, field.name)
+        text = f"default: {field.default}" + f", or {without} without CUDA" * (
+            without != field.default
+        )
         if field.type is bool:
-            parser.add_argument(
-                option, action=argparse.BooleanOptionalAction, default=field.default
-            )
+            parser.add_argument(option, action=argparse.BooleanOptionalAction, help=text)
         else:
-            parser.add_argument(option, type=type(field.default), default=field.default)
-    args = parser.parse_args()
+            parser.add_argument(option, type=type(field.default), help=text)
+    args = parser.parse_args(argv)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    device, start = choose_device(), None
+    recipe = Recipe() if device.type == "cuda" else WITHOUT_CUDA
+    if args.start:
+        shipped = BUILTIN_WEIGHTS / "separator.safetensors"
+        start = Checkpoint.load(shipped if args.start == "builtin" else Path(args.start))
+        recipe = replace(recipe, rate=FINE_TUNING_RATE)
+    given = {field.name: getattr(args, field.name) for field in fields(Recipe)}
+    recipe = replace(recipe, **{name: value for name, value in given.items() if value is not None})
     clips = read_clips(args.corpus)
     log.info("Reading %d clips", len(clips))
-    recipe = Recipe(**{field.name: getattr(args, field.name) for field in fields(Recipe)})
-    train(clips, args.output, recipe, choose_device())
+    train(clips, args.output, recipe, device, start)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(run_command(main))

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mmsep_daemon.engines.builtin.bands import RATE
+from mmsep_protocol.errors import Code, MmsepError
 
 TAPE_FRAMES = 15 * RATE
 VALIDATION_SHARE = 16  # one group in this many
@@ -50,23 +51,56 @@ def read_clips(folders: Sequence[Path]) -> list[Clip]:
     """The `train` rows of each folder's `manifest.tsv`. No other split is ever opened."""
     clips = []
     for folder in folders:
-        with (folder / "manifest.tsv").open(encoding="utf-8-sig", newline="") as file:
-            clips += [
-                Clip(folder / r["path"], r["label"], r["family"], r["group"], int(r["source_rate"]))
-                for r in csv.DictReader(file, delimiter="\t")
-                if r["split"] == "train"
-            ]
+        manifest = folder / "manifest.tsv"
+        try:
+            with manifest.open(encoding="utf-8-sig", newline="") as file:
+                rows = list(csv.DictReader(file, delimiter="\t"))
+        except (OSError, UnicodeError, csv.Error) as error:
+            raise MmsepError(
+                Code.BAD_REQUEST,
+                f"{manifest} cannot be read: {error}. Save the library's list there as "
+                "tab-separated UTF-8, with the columns path, label and family.",
+            ) from error
+        clips += [
+            _clip(row, manifest, number)
+            for number, row in enumerate(rows, 2)
+            if any(row.values()) and (row.get("split") or "train").strip() == "train"
+        ]
     return clips
 
 
-def validation_groups(clips: Sequence[Clip]) -> set[str]:
+def _clip(row: dict[str, str], manifest: Path, number: int) -> Clip:
+    path, label, family, group, rate = (
+        (row.get(column) or "").strip()
+        for column in ("path", "label", "family", "group", "source_rate")
+    )
+    if not (path and label and family) or (rate and not (rate.isdecimal() and int(rate) >= 1000)):
+        raise MmsepError(
+            Code.BAD_REQUEST,
+            f"Row {number} of {manifest} needs a path, a label and a family, in tab-separated "
+            "columns with those names. Any source_rate must be a whole number of hertz.",
+        )
+    file = manifest.parent / path
+    return Clip(file, label.lower(), family.lower(), group or str(file), int(rate or _rate(file)))
+
+
+def _rate(path: Path) -> int:
+    import soundfile
+
+    try:
+        return int(soundfile.info(path).samplerate)
+    except soundfile.LibsndfileError:
+        return RATE  # It is named and skipped when it is decoded.
+
+
+def validation_groups(clips: Sequence[Clip], fewest: int = FEWEST_GROUPS_TO_VALIDATE) -> set[str]:
     """Some groups of each label that can spare them, chosen by a hash of their names."""
     groups = defaultdict(set)
     for clip in clips:
         groups[clip.label].add(clip.group)
     chosen = set()
     for names in groups.values():
-        if len(names) >= FEWEST_GROUPS_TO_VALIDATE:
+        if len(names) >= fewest:
             ranked = sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())
             chosen.update(ranked[: max(1, len(ranked) // VALIDATION_SHARE)])
     return chosen
@@ -132,5 +166,8 @@ def _decode(path: Path) -> NDArray[np.float32]:
         samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         log.warning("Skipping %s: %s", path, error.error_string)
+        return np.zeros(0, np.float32)
+    if not np.isfinite(samples).all():
+        log.warning("Skipping %s: some of its samples are not numbers.", path)
         return np.zeros(0, np.float32)
     return np.asarray(soxr.resample(samples[:, 0], rate, RATE))

@@ -1,15 +1,25 @@
-"""The built-in separator's weights file: half-precision safetensors that describe themselves."""
+"""The built-in separator's weights file: safetensors that describe themselves.
+
+Format 1 holds half-precision weights of a network that takes no picture. In format 2, each large
+matrix is 8-bit, with a step size for each of its rows.
+"""
 
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from safetensors import safe_open
+import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor
 
 from mmsep_daemon.engines.builtin.network import Config, Separator
+from mmsep_protocol.errors import Code, MmsepError
 
-FORMAT = "1"
+FORMAT = "2"
+FIELDS_OF_FORMAT = {"1": {"sighted": False}, FORMAT: {}}  # those that its config leaves unsaid
+STEP = ".step"
+LARGE = 60_000  # weights in one tensor
 
 
 @dataclass(frozen=True)
@@ -19,10 +29,9 @@ class Checkpoint:
     """The presence logit under which a sound is taken not to be there."""
 
     def save(self, path: Path, training: dict[str, float]) -> None:
-        tensors = {
-            name: (t.half() if t.is_floating_point() else t).cpu().contiguous()
-            for name, t in self.network.state_dict().items()
-        }
+        tensors = {}
+        for name, tensor in self.network.state_dict().items():
+            tensors |= _pack(name, tensor.cpu().contiguous())
         metadata = {
             "format": FORMAT,
             "licence": "CC-BY-SA-4.0",
@@ -36,12 +45,35 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        with safe_open(path, "pt") as file:
-            metadata = file.metadata()
-            if metadata["format"] != FORMAT:
-                raise ValueError(f"{path} has format {metadata['format']}, not {FORMAT}.")
-            fields = json.loads(metadata["config"]).items()
-            config = Config(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields})  # type: ignore[arg-type]
-            network = Separator(config)
-            network.load_state_dict({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+        try:
+            with safe_open(path, "pt") as file:
+                metadata = file.metadata() or {}
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except (OSError, SafetensorError) as error:
+            raise _unusable(path, str(error)) from error
+        if "absent_below" not in metadata:
+            raise _unusable(path, "it holds another kind of model")
+        if metadata["format"] not in FIELDS_OF_FORMAT:
+            raise _unusable(path, f"its format, {metadata['format']}, needs a newer mmsep")
+        fields = json.loads(metadata["config"]) | FIELDS_OF_FORMAT[metadata["format"]]
+        config = Config(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})  # type: ignore[arg-type]
+        for name in [name for name in tensors if name.endswith(STEP)]:
+            tensors[name.removesuffix(STEP)] = tensors[name.removesuffix(STEP)] * tensors.pop(name)
+        network = Separator(config)
+        network.load_state_dict(tensors)
         return cls(network.eval(), float(metadata["absent_below"]))
+
+
+def _pack(name: str, tensor: Tensor) -> dict[str, Tensor]:
+    if tensor.numel() < LARGE:
+        return {name: tensor.half() if tensor.is_floating_point() else tensor}
+    step = tensor.abs().amax(tuple(range(1, tensor.ndim)), keepdim=True).clamp(min=1e-12) / 127
+    return {name: (tensor / step).round().to(torch.int8), name + STEP: step}
+
+
+def _unusable(path: Path, why: str) -> MmsepError:
+    return MmsepError(
+        Code.BAD_MODEL,
+        f"{path} cannot be read as the built-in separator's weights: {why}. "
+        "Give a separator.safetensors that shipped with mmsep, or that its training wrote.",
+    )

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmsep_daemon.engines.builtin import movement
 from mmsep_daemon.engines.builtin.bands import BINS, HOP, N_FFT, RATE, band_matrix, band_of_bin
 from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
 from mmsep_daemon.engines.builtin.lexicon import Lexicon
@@ -21,6 +22,7 @@ from mmsep_protocol.errors import Code, MmsepError
 BANDWIDTH_HZ = 20_000  # that of the training data
 DB_PER_LOGIT = 10  # how fast a sound is turned down as the network's doubt of it grows
 ABSENT_DB = -40
+WHATEVER_MOVES = ""  # the sound that a query with no text asks for
 
 
 class BuiltinEngine:
@@ -44,8 +46,11 @@ class BuiltinEngine:
         return BuiltinRun(self, [self._understand(query) for query in queries])
 
     def _understand(self, query: Query) -> tuple[Sequence[str], Sequence[str]]:
-        meaning = self._lexicon.read(query.text)
-        unwanted = meaning.unwanted
+        wanted: tuple[str, ...] = (WHATEVER_MOVES,)
+        unwanted: tuple[str, ...] = ()
+        if query.text:
+            meaning = self._lexicon.read(query.text)
+            wanted, unwanted = meaning.wanted, meaning.unwanted
         if query.negative:
             negative = self._lexicon.read(query.negative)
             if negative.unwanted:
@@ -55,13 +60,13 @@ class BuiltinEngine:
                     "Just list the sounds to leave out.",
                 )
             unwanted += negative.wanted
-        if both := set(meaning.wanted) & set(unwanted):
+        if both := set(wanted) & set(unwanted):
             raise MmsepError(
                 Code.UNKNOWN_QUERY,
                 f'The built-in model takes both the query and its negative to mean "{min(both)}". '
                 "Leave the negative out, or name another sound in it.",
             )
-        return meaning.wanted, unwanted
+        return wanted, unwanted
 
 
 class BuiltinRun:
@@ -75,11 +80,20 @@ class BuiltinRun:
 
     @torch.inference_mode()
     def step(self, window: Window, check: Check) -> Mask:
-        gains = torch.stack([self._gains(group, check) for group in window.groups])
+        seen = None
+        if window.picture is not None:
+            if not self._engine.network.config.sighted:
+                raise MmsepError(
+                    Code.UNSUPPORTED,
+                    "These weights were trained before the separator took a picture. Leave the "
+                    'picture out, or fine-tune them with "mmsep train --from".',
+                )
+            seen = movement.watch(window.picture, window.groups[0].shape[-1] / RATE, check)
+        gains = torch.stack([self._gains(group, seen, check) for group in window.groups])
         upper_hz = self._engine.upper_hz
         return Mask(gains[..., : len(upper_hz)], HOP / RATE, upper_hz)
 
-    def _gains(self, group: Tensor, check: Check) -> Tensor:
+    def _gains(self, group: Tensor, seen: movement.Movement | None, check: Check) -> Tensor:
         """`(queries, frames, BANDS)`, from the channels' summed power: their sum could cancel."""
         engine = self._engine
         spectrum = stft(group, HOP)[..., :BINS]
@@ -88,14 +102,21 @@ class BuiltinRun:
         power = F.pad(power, (0, 0, 0, -frames % FRAMES_PER_TOKEN)).to(engine.device)
         scene = engine.network.listen(power[None])
         doubt = (engine.absent_below - engine.network.presence(scene)).clamp(min=0)
-        gate = 10 ** ((-DB_PER_LOGIT * doubt).clamp(min=ABSENT_DB) / 20)
+        gate = 10 ** ((-DB_PER_LOGIT * doubt[0]).clamp(min=ABSENT_DB) / 20)
+        curves = None
+        if seen is not None and (seen.activity.any() or seen.hits.any()):
+            curves = _by_token(seen, len(power) // FRAMES_PER_TOKEN).to(engine.device)[None, None]
         sounds = engine.network.config.sounds
 
-        def find(sound: str, unwanted: Sequence[str] = ()) -> Tensor:
+        def find(sound: str, unwanted: Sequence[str] = (), curves: Tensor | None = None) -> Tensor:
             check()
-            wanted = torch.tensor([[sounds.index(sound)]], device=engine.device)
+            if sound == WHATEVER_MOVES and curves is None:
+                return torch.zeros_like(power[:frames])
+            index = (*sounds, WHATEVER_MOVES).index(sound)
+            wanted = torch.tensor([[index]], device=engine.device)
             ruled_out = torch.tensor([[[s in unwanted for s in sounds]]], device=engine.device)
-            return engine.network.mask(scene, wanted, ruled_out)[0, 0, :frames] * gate[0, wanted]
+            gains = engine.network.mask(scene, wanted, ruled_out, curves)[0, 0, :frames]
+            return gains if sound == WHATEVER_MOVES else gains * gate[index]
 
         @cache  # Every query of a job has the same negative.
         def room_left_by(sound: str) -> Tensor:
@@ -103,9 +124,9 @@ class BuiltinRun:
 
         def find_without(sound: str, unwanted: Sequence[str]) -> Tensor:
             """Alone, the network leaves too much of the birds in "animals, not birds"."""
-            gains = find(sound, unwanted)
+            gains = find(sound, unwanted, curves)
             for other in unwanted:
-                if breadth(other) < breadth(sound):
+                if sound == WHATEVER_MOVES or breadth(other) < breadth(sound):
                     gains = gains.minimum(room_left_by(other))
             return gains
 
@@ -114,3 +135,15 @@ class BuiltinRun:
             for wanted, unwanted in self._meanings
         ]
         return torch.stack(gains).clamp(max=1).cpu()
+
+
+def _by_token(seen: movement.Movement, tokens: int) -> Tensor:
+    """`(tokens, CURVES)`. Tokens are a little slower than frames, so each hit takes its nearest."""
+    centre = (FRAMES_PER_TOKEN - 1) / 2 / FRAMES_PER_TOKEN
+    frames_per_token = FRAMES_PER_TOKEN * HOP / RATE * movement.RATE
+    count = len(seen.shown)
+    frame = ((torch.arange(tokens) + centre) * frames_per_token).round().long().clamp(max=count - 1)
+    token = (torch.arange(count) / frames_per_token - centre).round().long().clamp(0, tokens - 1)
+    hits = torch.zeros(tokens).scatter_reduce(0, token, seen.hits, "amax")
+    shown = seen.shown[frame]
+    return torch.stack([seen.activity[frame], hits, shown], -1) * shown[:, None]

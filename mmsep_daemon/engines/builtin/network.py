@@ -5,7 +5,8 @@ bands, and over one summary of all of them. The trunk never sees the query, so a
 costs only the head. Feature maps are `(batch, frames, bands, channels)` throughout.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,13 +16,20 @@ from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
 from mmsep_daemon.engines.builtin.bands import BANDS
+from mmsep_daemon.engines.builtin.layers import (
+    WIDE_BANDS,
+    Attention,
+    BandAttention,
+    Conv,
+    Exchange,
+    Follow,
+    Residual,
+    Rise,
+)
 
 PLANES = 4
 STRIDES = ((2, 2), (2, 2), (1, 2))  # (frames, bands), from each scale to the next
 FRAMES_PER_TOKEN = 4
-WIDE_BANDS = 16
-HEAD_WIDTH = 64
-EXCHANGE_WIDTH = 48
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Config:
     width: int = 256
     rounds: int = 2
     dropout: float = 0.1
+    sighted: bool = True  # takes a picture, and has the deeper head that following one needs
 
 
 class Scene(NamedTuple):
@@ -40,112 +49,6 @@ class Scene(NamedTuple):
     summary: Tensor
 
 
-class Conv(nn.Module):
-    """Convolution and batch norm over frames and bands."""
-
-    def __init__(self, inputs: int, outputs: int, stride: tuple[int, int] | None = None) -> None:
-        super().__init__()
-        self.conv = (
-            nn.Conv2d(inputs, outputs, stride, stride, bias=False)
-            if stride
-            else nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
-        )
-        self.norm: nn.Module = nn.BatchNorm2d(outputs)
-
-    def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.norm(self.conv(x.permute(0, 3, 1, 2)))
-        return y.permute(0, 2, 3, 1)
-
-
-class Residual(nn.Module):
-    def __init__(self, channels: int, depth: int = 1) -> None:
-        super().__init__()
-        self.convs = nn.ModuleList(Conv(channels, channels) for _ in range(depth))
-
-    def forward(self, x: Tensor) -> Tensor:
-        y = x
-        for conv in self.convs:
-            y = F.silu(conv(y))
-        return x + y
-
-
-class Attention(nn.Module):
-    """A pre-norm transformer layer on `(batch, tokens, width)`."""
-
-    def __init__(self, width: int, expansion: int, dropout: float) -> None:
-        super().__init__()
-        self.norm = nn.LayerNorm(width)
-        self.qkv = nn.Linear(width, 3 * width)
-        self.out = nn.Linear(width, width)
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width),
-            nn.Linear(width, expansion * width),
-            nn.SiLU(),
-            nn.Linear(expansion * width, width),
-        )
-        self.drop = nn.Dropout(dropout)
-
-    def forward(self, x: Tensor) -> Tensor:
-        q, k, v = self.qkv(self.norm(x)).unflatten(-1, (3, -1, HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
-        heard = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
-        x = x + self.drop(self.out(heard))
-        y: Tensor = x + self.drop(self.mlp(x))
-        return y
-
-
-class BandAttention(Attention):
-    """Attention over time, in each band by itself."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        bands = x.transpose(1, 2)
-        return super().forward(bands.flatten(0, 1)).view(bands.shape).transpose(1, 2).contiguous()
-
-
-class Exchange(nn.Module):
-    """Adds the bands to the summary, thinks there, and hands the result back to each band."""
-
-    def __init__(self, config: Config) -> None:
-        super().__init__()
-        channels, width = config.channels[-1], config.width
-        self.gather = nn.Sequential(
-            nn.LayerNorm(channels),
-            nn.Linear(channels, EXCHANGE_WIDTH),
-            nn.Flatten(2),
-            nn.Linear(WIDE_BANDS * EXCHANGE_WIDTH, width),
-        )
-        self.position = nn.Conv1d(width, width, 9, padding=4, groups=width)
-        self.layers = nn.Sequential(*(Attention(width, 2, config.dropout) for _ in range(2)))
-        self.scatter = nn.Sequential(
-            nn.LayerNorm(width),
-            nn.Linear(width, WIDE_BANDS * EXCHANGE_WIDTH),
-            nn.Unflatten(2, (WIDE_BANDS, EXCHANGE_WIDTH)),
-            nn.Linear(EXCHANGE_WIDTH, channels),
-        )
-
-    def forward(self, x: Tensor, summary: Tensor) -> tuple[Tensor, Tensor]:
-        summary = summary + self.gather(x)
-        summary = self.layers(summary + F.silu(self.position(summary.mT)).mT)
-        return x + self.scatter(summary), summary
-
-
-class Rise(nn.Module):
-    """One scale up. The summary says, for each moment, which channels of the skip matter."""
-
-    def __init__(self, inputs: int, outputs: int, stride: tuple[int, int], width: int) -> None:
-        super().__init__()
-        self.stride = stride
-        self.up = nn.Linear(inputs, stride[0] * stride[1] * outputs)
-        self.steer = nn.Linear(width, 2 * outputs)
-
-    def forward(self, x: Tensor, skip: Tensor, summary: Tensor) -> Tensor:
-        """`x` and `summary` hold a row for each query of each row of `skip`."""
-        batch, frames, bands, channels = skip.shape
-        shape = (batch, -1, summary.shape[1], frames // summary.shape[1], bands, channels)
-        up: Tensor = self.up(x).unflatten(-1, (self.stride[0], -1)).transpose(2, 3).reshape(shape)
-        scale, shift = self.steer(summary).view(*shape[:3], 1, 1, 2 * channels).chunk(2, -1)
-        return torch.addcmul(up + shift, skip.reshape(shape), 1 + scale).view(-1, *skip.shape[1:])
-
-
 class Separator(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
@@ -153,6 +56,7 @@ class Separator(nn.Module):
         first, *middle, last = config.channels
         steps = list(zip(pairwise(config.channels), STRIDES, strict=True))
         sounds, width = len(config.sounds), config.width
+        exchange = partial(Exchange, last, width, config.dropout)
 
         self.stem = Conv(2 * PLANES, first)
         self.band_embedding = nn.Parameter(torch.zeros(BANDS // 2, first))
@@ -162,13 +66,13 @@ class Separator(nn.Module):
         self.local = nn.ModuleList(
             nn.Sequential(Residual(last), BandAttention(last, 2, 0)) for _ in range(config.rounds)
         )
-        self.exchanges = nn.ModuleList(Exchange(config) for _ in range(config.rounds))
+        self.exchanges = nn.ModuleList(exchange() for _ in range(config.rounds))
         self.tagger = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, sounds))
 
         self.wanted_embedding = nn.Parameter(torch.empty(sounds, width).normal_())
         self.unwanted_embedding = nn.Parameter(torch.zeros(sounds, width))
         self.head_input = nn.LayerNorm(width)
-        self.head_exchange = Exchange(config)
+        self.head_exchange = exchange()
         self.head_local = BandAttention(last, 2, 0)
         self.head_norm = nn.LayerNorm(width)
         self.rises = nn.ModuleList(
@@ -176,6 +80,23 @@ class Separator(nn.Module):
         )
         self.refines = nn.ModuleList([*(Residual(c) for c in reversed(middle)), nn.SiLU()])
         self.output = nn.Linear(first, 2)
+        if config.sighted:
+            self.anything_embedding = nn.Parameter(torch.zeros(1, width))
+            self.follow = Follow(last, width)
+            self.second_exchange = exchange()
+            self.second_local = nn.Sequential(Residual(last), BandAttention(last, 2, 0))
+            self.polish = Residual(first)
+
+    def grown(self, dropout: float) -> "Separator":
+        """A copy to train on, with every layer of today's design. It starts with the same masks."""
+        network = Separator(replace(self.config, dropout=dropout, sighted=True))
+        for module in network.modules():
+            if isinstance(module, Residual | Attention | Exchange | Follow):
+                for outlet in module.outlets():
+                    for weight in outlet.parameters():
+                        nn.init.zeros_(weight)
+        network.load_state_dict(self.state_dict(), strict=False)
+        return network
 
     def folded(self) -> "Separator":
         """Itself, with each batch norm folded into its convolution. It can no longer be trained."""
@@ -206,21 +127,33 @@ class Separator(nn.Module):
         logits: Tensor = self.tagger(scene.summary).float()
         return (logits.softmax(1) * logits).sum(1)
 
-    def mask(self, scene: Scene, wanted: Tensor, unwanted: Tensor) -> Tensor:
+    def mask(
+        self, scene: Scene, wanted: Tensor, unwanted: Tensor, movement: Tensor | None = None
+    ) -> Tensor:
         """Gains `(batch, queries, frames, BANDS)` between 0 and 1.
 
-        `wanted` is `(batch, queries)`, indices of sounds; `unwanted` is
-        `(batch, queries, sounds)`, true for each sound that the query rules out.
+        `wanted` is `(batch, queries)`: indices of sounds, or one past the last for whatever moves.
+        `unwanted` is `(batch, queries, sounds)`, true for each sound that the query rules out.
+        `movement` is `(batch, queries, tokens, CURVES)`, and zero where there is no picture.
         """
         *skips, x = scene.maps
         ruled_out = F.normalize(unwanted.to(self.unwanted_embedding.dtype), dim=-1, eps=1)
-        query = F.embedding(wanted, self.wanted_embedding) + ruled_out @ self.unwanted_embedding
+        sighted, table = self.config.sighted, self.wanted_embedding
+        embedding = torch.cat([table, self.anything_embedding]) if sighted else table
+        query = F.embedding(wanted, embedding) + ruled_out @ self.unwanted_embedding
         summary = (self.head_input(scene.summary)[:, None] + query[:, :, None]).flatten(0, 1)
-        x, summary = self.head_exchange(x.repeat_interleave(wanted.shape[1], 0), summary)
-        x, summary = self.head_local(x), self.head_norm(summary)
+        x = x.repeat_interleave(wanted.shape[1], 0)
+        if movement is not None:
+            x, summary = self.follow(x, summary, movement.flatten(0, 1))
+        x, summary = self.head_exchange(x, summary)
+        x = self.head_local(x)
+        if sighted:
+            x, summary = self.second_exchange(x, summary)
+            x = self.second_local(x)
+        summary = self.head_norm(summary)
         for rise, refine, skip in zip(self.rises, self.refines, reversed(skips), strict=True):
             x = refine(rise(x, skip, summary))
-        logits: Tensor = self.output(x).float()
+        logits: Tensor = self.output(self.polish(x) if sighted else x).float()
         return logits.sigmoid().view(*wanted.shape, -1, BANDS)
 
 

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 HEAD_WIDTH = 64
 RMS_EPSILON = 2**-23
+SCORES_IN_CACHE = 1 << 21
 
 
 def over_time(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -61,10 +62,10 @@ def _load_together(module: nn.Module, state: dict[str, Tensor], prefix: str, *_:
 
 
 def rotation(tokens: int, scale: float, device: torch.device) -> Tensor:
-    """The cosine and sine `(2, tokens, 32)` by which each pair of a head's channels turns."""
+    """The cosine and sine `(tokens, 32, 2)` by which each pair of a head's channels turns."""
     pairs = torch.arange(HEAD_WIDTH // 2, device=device) / (HEAD_WIDTH // 2)
     angles = torch.arange(tokens, device=device)[:, None] * (scale * 10_000**-pairs)
-    return torch.stack([angles.cos(), angles.sin()])
+    return torch.stack([angles.cos(), angles.sin()], -1)
 
 
 class Projection(nn.Module):
@@ -77,22 +78,45 @@ class Projection(nn.Module):
         self.k_norm = nn.RMSNorm(HEAD_WIDTH, RMS_EPSILON)
 
     def forward(self, x: Tensor, turn: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        interleaved = self.qkv(x).unflatten(-1, (-1, HEAD_WIDTH, 3))
-        q, k, v = interleaved.permute(4, 0, 2, 1, 3).contiguous()
-        return _prepare(q, self.q_norm, turn), _prepare(k, self.k_norm, turn), v
+        qkv = self.qkv(x).unflatten(-1, (-1, HEAD_WIDTH, 3)).permute(4, 0, 2, 1, 3).contiguous()
+        gains = torch.stack([self.q_norm.weight, self.k_norm.weight])[:, None, None, None]
+        qk = F.rms_norm(qkv[:2].float(), (HEAD_WIDTH,), eps=RMS_EPSILON) * gains
+        if turn is not None:
+            turned = torch.view_as_complex(qk.unflatten(-1, (-1, 2))) * torch.view_as_complex(turn)
+            qk = torch.view_as_real(turned).flatten(-2)
+        q, k = qk.to(qkv.dtype)
+        return q, k, qkv[2]
 
 
-def _prepare(heads: Tensor, norm: nn.RMSNorm, turn: Tensor | None) -> Tensor:
-    y = F.rms_norm(heads.float(), (HEAD_WIDTH,), norm.weight.float(), RMS_EPSILON)
-    if turn is not None:
-        a, b = y.unflatten(-1, (-1, 2)).unbind(-1)
-        y = torch.stack([a * turn[0] - b * turn[1], a * turn[1] + b * turn[0]], -1).flatten(-2)
-    return y.to(heads.dtype)
+def heads(x: Tensor, width: int = HEAD_WIDTH) -> Tensor:
+    """`(batch, tokens, channels)` as `(batch, heads, tokens, width)`."""
+    return torch.unflatten(x, -1, (-1, width)).transpose(1, 2)
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """Attention, with the heads joined again: `(batch, tokens, width)`."""
-    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+    if not (q.is_cpu and q.dtype == torch.bfloat16):
+        return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+    # The CPU's fused kernel is no quicker in bfloat16 than in float32. Plain products are twice
+    # as quick, while their scores fit the cache.
+    batch = max(1, SCORES_IN_CACHE // (q.shape[1] * q.shape[2] * k.shape[2]))
+    pieces = zip(
+        (q * q.shape[-1] ** -0.5).split(batch), k.split(batch), v.split(batch), strict=True
+    )
+    return torch.cat([((q @ k.mT).softmax(-1) @ v).transpose(1, 2) for q, k, v in pieces]).flatten(
+        2
+    )
+
+
+def packed_attention(layer: Any, x: Tensor, queries: int | None = None) -> Tensor:
+    """Self-attention by the weights of an `nn.MultiheadAttention`, for the first `queries`."""
+    width, weight, bias = x.shape[-1], layer.in_proj_weight, layer.in_proj_bias
+    q = F.linear(x[:, :queries], weight[:width], bias[:width])
+    k, v = F.linear(x, weight[width:], bias[width:]).chunk(2, -1)
+    y: Tensor = layer.out_proj(
+        attend(*(heads(part, width // layer.num_heads) for part in (q, k, v)))
+    )
+    return y
 
 
 def modulate(x: Tensor, shift: Tensor, scale: Tensor) -> Tensor:

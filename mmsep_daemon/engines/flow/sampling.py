@@ -36,14 +36,26 @@ def guided(velocity: Velocity, guidance: float) -> Velocity:
 
 
 def integrate(
-    velocity: Velocity, start: Tensor, steps: int, check: Check, known: Tensor | None = None
+    velocity: Velocity,
+    start: Tensor,
+    steps: int,
+    check: Check,
+    known: Tensor | None = None,
+    as_if: int = 0,
 ) -> Tensor:
-    """Euler steps, in float32. The first frames are held on the straight path to `known`."""
-    x = start
+    """Euler steps, in float32. The first frames are held on the straight path to `known`.
+
+    Where `as_if` is more steps, each goes where those would if the velocity kept changing as it
+    did over the last one: a second-order method that costs no further pass.
+    """
+    x, last = start, None
+    foresight = (1 - steps / as_if) / 2 if as_if > steps else 0
     times = torch.arange(steps + 1, device=start.device) / steps
     for step in range(steps):
         check()
-        x = x.add(velocity(x, times[step, None]), alpha=1 / steps)
+        now = velocity(x, times[step, None])
+        x = x.add(now if last is None else now.lerp(last, -foresight), alpha=1 / steps)
+        last = now if foresight else None
         if known is not None:
             frames = known.shape[1]
             x[:, :frames] = start[:, :frames].lerp(known, times[step + 1])

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmsep_daemon.engines.flow.layers import packed_attention
 from mmsep_daemon.engines.sight import View
 from mmsep_daemon.engines.weights import Weights
 
@@ -93,14 +94,12 @@ class ImageTower(nn.Module):
         x = self.conv1(pixels.to(self.proj.dtype)).flatten(2).mT
         x = torch.cat([self.class_embedding.expand(len(x), 1, -1), x], 1)
         x = self.ln_pre(x + self.positional_embedding)
-        *blocks, last = self.transformer.resblocks
-        for block in blocks:
+        for block in self.transformer.resblocks:
             check()
-            x = block(x)
-        normed = last.ln_1(x)  # Only the class token is kept, so only it needs the last layer.
-        token = x[:, :1] + last.attention(normed[:, :1], normed, normed)
-        token = token + last.mlp(last.ln_2(token))
-        return F.normalize((self.ln_post(token) @ self.proj).float(), dim=-1)
+            kept = 1 if block is self.transformer.resblocks[-1] else None  # only the class token
+            x = x[:, :kept] + packed_attention(block.attn, block.ln_1(x), kept)
+            x = x + block.mlp(block.ln_2(x))
+        return F.normalize((self.ln_post(x) @ self.proj).float(), dim=-1)
 
 
 def normalise(frames: Tensor) -> Tensor:

@@ -6,10 +6,17 @@ import torch
 from torch import Tensor
 
 from mmsep_daemon.engines.flow.sampling import Velocity, branches, guided, integrate
-from mmsep_daemon.engines.flow.transformer import SYNC_PERIOD, Config, Features, Transformer
+from mmsep_daemon.engines.flow.transformer import (
+    SYNC_PERIOD,
+    Conditions,
+    Config,
+    Features,
+    Transformer,
+)
 from mmsep_daemon.engines.interface import Check, Query, Settings
 from mmsep_daemon.engines.mmaudio import clip, synchformer
 from mmsep_daemon.engines.mmaudio.parts import Parts
+from mmsep_daemon.engines.replay import replay
 from mmsep_daemon.engines.sight import Picture, Seen
 from mmsep_protocol.errors import Code, MmsepError
 
@@ -29,7 +36,14 @@ def guided_velocity(
     chosen = [wanted if conditioned else null for conditioned in branches(guidance)]
     features = Features(*(torch.cat(fields) for fields in zip(*chosen, strict=True)))
     conditions = network.conditions(features, frames)
-    return guided(lambda x, t: network(x, t, conditions, mixture), guidance)
+    heard = () if mixture is None else (mixture,)
+
+    def step(x: Tensor, t: Tensor, *rest: Tensor) -> Tensor:
+        count = len(Conditions._fields)
+        velocity: Tensor = network(x, t, Conditions(*rest[:count]), *rest[count:])
+        return velocity
+
+    return guided(lambda x, t: replay(network, step, x, t, *conditions, *heard), guidance)
 
 
 def picture_features(

@@ -1,25 +1,23 @@
 """Synchformer's picture encoder, which says when things happen: 8 vectors for 16 frames."""
 
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmsep_daemon.engines.flow.layers import HEAD_WIDTH, attend
+from mmsep_daemon.engines.flow.layers import HEAD_WIDTH, attend, heads, packed_attention
 from mmsep_daemon.engines.sight import View
 from mmsep_daemon.engines.weights import Weights
 
 VIEW = View(rate=25, width=224, height=224, fit="centre", span=16, stride=8)
 SLOTS = 8  # each is a pair of frames
+PATCH = 16
 PLACES = 14 * 14
 PREFIX = "vfeat_extractor."
 UNUSED = r"\.patch_embed\."
 EPSILON = 1e-6
-
-
-def _heads(x: Tensor) -> Tensor:
-    return torch.unflatten(x, -1, (-1, HEAD_WIDTH)).transpose(1, 2)
 
 
 class DividedAttention(nn.Module):
@@ -32,13 +30,13 @@ class DividedAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         qkv = self.qkv(x)
-        q, k, v = map(_heads, qkv.chunk(3, -1))
+        q, k, v = map(heads, qkv.chunk(3, -1))
         whole = attend(q[:, :, :1], k, v)
 
         groups = qkv[:, 1:].unflatten(1, (SLOTS, PLACES))
         groups = groups.transpose(1, 2) if self.over_time else groups
         token = qkv[:, None, :1].expand(-1, groups.shape[1], -1, -1)
-        q, k, v = map(_heads, torch.cat([token, groups], 2).flatten(0, 1).chunk(3, -1))
+        q, k, v = map(heads, torch.cat([token, groups], 2).flatten(0, 1).chunk(3, -1))
         patches = attend(q[:, :, 1:], k, v).unflatten(0, (len(x), -1))
         patches = patches.transpose(1, 2) if self.over_time else patches
         y: Tensor = self.proj(torch.cat([whole, patches.flatten(1, 2)], 1))
@@ -75,7 +73,7 @@ class Pooling(nn.Module):
     def forward(self, patches: Tensor) -> Tensor:
         token = self.cls_token.expand(len(patches), -1, -1)
         x = self.norm1(torch.cat([token, patches], 1))
-        token = token + self.self_attn(x[:, :1], x, x, need_weights=False)[0]
+        token = token + packed_attention(self.self_attn, x, 1)
         y: Tensor = token + self.linear2(F.gelu(self.linear1(self.norm2(token))))
         return y[:, 0]
 
@@ -83,7 +81,7 @@ class Pooling(nn.Module):
 class Synchformer(nn.Module):
     def __init__(self, width: int, depth: int) -> None:
         super().__init__()
-        patch = (2, 16, 16)
+        patch = (2, PATCH, PATCH)
         self.patch_embed_3d = nn.ModuleDict({"proj": nn.Conv3d(3, width, patch, patch)})
         self.cls_token = nn.Parameter(torch.zeros(1, 1, width))
         self.pos_embed = nn.Parameter(torch.zeros(1, 1 + PLACES, width))
@@ -106,8 +104,12 @@ class Synchformer(nn.Module):
     ) -> Tensor:
         """Float32 `(count, SLOTS, width)`, from the arguments of `Eye.encode`."""
         pairs, slots = units.reshape(-1, 2).unique(dim=0, return_inverse=True)
-        pixels = frames[pairs].to(self.cls_token.device).permute(0, 4, 1, 2, 3) / 127.5 - 1
-        patches = self.patch_embed_3d["proj"](pixels.to(self.cls_token.dtype)).flatten(2).mT
+        pixels = (
+            frames[pairs].to(self.cls_token.device).unfold(2, PATCH, PATCH).unfold(3, PATCH, PATCH)
+        )
+        pixels = pixels.permute(0, 2, 3, 4, 1, 5, 6).flatten(3).flatten(1, 2) / 127.5 - 1
+        embed = cast(nn.Conv3d, self.patch_embed_3d["proj"])
+        patches = F.linear(pixels.to(embed.weight.dtype), embed.weight.flatten(1), embed.bias)
         x = patches[slots.view(-1, SLOTS)] + (self.pos_embed[:, 1:] + self.temp_embed[0, :, None])
         token = (self.cls_token + self.pos_embed[:, :1]).expand(len(x), -1, -1)
         x = torch.cat([token, x.flatten(1, 2)], 1)

@@ -29,7 +29,7 @@ class Checkpoint:
     """The presence logit under which a sound is taken not to be there."""
 
     def save(self, path: Path, training: dict[str, float]) -> None:
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for name, tensor in self.network.state_dict().items():
             tensors |= _pack(name, tensor.cpu().contiguous())
         metadata = {

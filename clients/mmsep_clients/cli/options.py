@@ -1,9 +1,11 @@
 """The arguments of `mmsep separate` and `mmsep generate`. Each is named as the client's is."""
 
 import re
-from argparse import ArgumentTypeError
+from argparse import ArgumentTypeError, Namespace
+from typing import Any
 
 from mmsep_protocol.console import Parser
+from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.messages import MAX_CHANNELS
 
 TIMES = "T is seconds (12.5), a clock time (1:02.5), samples (48000smp) or timecode (01:00:12:05)."
@@ -45,6 +47,20 @@ def generate(parser: Parser) -> None:
     _common(parser)
 
 
+def separate_keywords(args: Namespace) -> dict[str, Any]:
+    """For `Client.separate`."""
+    return {k: v for k, v in vars(args).items() if k not in ("run", "json", "preview")}
+
+
+def generate_keywords(args: Namespace) -> dict[str, Any]:
+    """For `Client.generate`."""
+    if len(args.query) > 1:
+        raise MmsepError(Code.BAD_REQUEST, "One job makes one sound. Run it once for each query.")
+    keywords = separate_keywords(args) | {"query": args.query[0] if args.query else None}
+    del keywords["render"]
+    return keywords
+
+
 def _common(parser: Parser) -> None:
     parser.epilog = TIMES
     add = parser.add_argument
@@ -58,6 +74,7 @@ def _common(parser: Parser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="for models that draw noise (default: 0)")
     add("--steps", type=int, metavar="N", help="of sampling (default: the model's own)")
     add("--guidance", type=float, metavar="W", help="its strength (default: the model's own)")
+    add("--preview", action="store_true", help="play the stems as they are made; keys switch")
 
 
 def _list(text: str) -> list[str]:

@@ -1,0 +1,1 @@
+"""The OSC bridge, `mmsep osc`. `docs/osc.md` says what it takes and answers."""

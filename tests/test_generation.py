@@ -11,12 +11,14 @@ from helpers import entry, generate, refused, stems
 from mmsep_clients.cli.main import build_parser
 from mmsep_daemon.engines.flow.chain import Chain, Grid
 from mmsep_daemon.engines.flow.sampling import integrate, noise
-from mmsep_daemon.engines.interface import Scene
+from mmsep_daemon.engines.interface import Query, Scene, Settings
 from mmsep_daemon.engines.mmaudio import vocoder
 from mmsep_daemon.engines.mmaudio.engine import MMAudioGenerator
+from mmsep_daemon.engines.mmaudio.parts import Tower
+from mmsep_daemon.engines.mmaudio.sampler import DRAFT_STEPS
 from mmsep_daemon.engines.pool import Pool
 from mmsep_daemon.engines.weights import Weights
-from videos import flashing, write_video
+from videos import flashing, numbered, write_video
 
 CPU = torch.device("cpu")
 RATE = 48000
@@ -166,3 +168,28 @@ def test_hits_as_people_type_them(typed, hits):
 def test_hits_that_could_be_read_two_ways_are_refused():
     with refused("bad_request", "ambiguous"):
         build_parser().parse_args(["generate", "--hits", "1,5 2,5"])
+
+
+def test_a_draft_comes_nearer_to_the_full_result_than_euler_steps_at_its_cost(tiny):
+    full, draft, euler = (
+        tiny.sampler([Query("dog")], settings).sample(
+            noise((1, 87, 40), 0, 0, 0), 2, [None], None, lambda: None
+        )
+        for settings in (Settings(), Settings(draft=True), Settings(steps=DRAFT_STEPS))
+    )
+    assert 0 < (draft - full).norm() < 0.7 * (euler - full).norm()
+
+
+def test_a_draft_encodes_a_quarter_of_the_frames_and_the_full_run_reuses_them(
+    tiny, tmp_path, monkeypatch
+):
+    video, counts, encode = write_video(tmp_path / "a.mp4", numbered(), 8), [], Tower.encode
+
+    def counting(tower, frames, units, check):
+        counts.append(len(units))
+        return encode(tower, frames, units, check)
+
+    monkeypatch.setattr(Tower, "encode", counting)
+    for draft in (True, False, False):
+        generate(video, tiny, steps=1, draft=draft)
+    assert counts == [16, 24, 48]

@@ -8,13 +8,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import MaskEngine, noise, separate, stems, write
+import mmaudio_files
+from helpers import MaskEngine, entry, noise, separate, stems, write
 from mmsep_clients.cli.demo import RATE, rain, si_sdr, siren
 from mmsep_daemon.engines.audiosep.engine import AudioSepEngine
 from mmsep_daemon.engines.builtin.engine import BuiltinEngine
 from mmsep_daemon.engines.interface import Mel
 from mmsep_daemon.engines.mmaudio import mel
 from mmsep_daemon.engines.mmaudio.engine import MMAudioSeparator
+from mmsep_daemon.engines.pool import Pool
 from mmsep_daemon.pipeline.level import resample
 from mmsep_daemon.pipeline.windows import GRID, plan_on_grid
 
@@ -96,3 +98,23 @@ def test_windows_with_picture_start_on_its_grid(start, frames, after, grid_s):
         assert 0 <= span.start <= span.keep_start < span.keep_end <= span.end <= span.start + 1000
         assert abs(time * 100 - span.start) <= Fraction(1, 2)
         assert (time - grid_s) % GRID == 0 or span.start < 32 or 968 < frames <= 1000
+
+
+def test_windows_in_one_batch_give_what_they_give_alone(tmp_path):
+    pool = Pool(torch.device("cpu"))
+    pool.dtype = torch.float32
+    engine = MMAudioSeparator(entry(**mmaudio_files.write(tmp_path)), pool)
+    audio = noise(1, 40 * 8000)
+    audio[:, 7 * 8000 : 18 * 8000] = 0  # a whole window, which skips the engine
+    path, open_run = write(tmp_path / "in.wav", audio, 8000), engine.open
+
+    def in_batches(size):
+        def open_batched(queries, settings):
+            run = open_run(queries, settings)
+            run.batch = size
+            return run
+
+        engine.open = open_batched
+        return stems(separate(path, engine, queries=("dog", "cat"), steps=1))
+
+    assert np.abs(in_batches(1) - in_batches(3)).max() < 1e-4

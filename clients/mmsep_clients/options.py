@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     seed: int
     steps: int | None
     guidance: float | None
+    draft: bool
     bits: Literal[24, 32]
     output: str | os.PathLike[str] | None
     batch: bool

@@ -14,7 +14,7 @@ class Wish(Enum):
     PICTURE = "use a picture", "leave the picture out"
     NEGATIVE = "take a negative prompt", "leave the negative out"
     HITS = "place sounds at given hits", "leave the hits out"
-    STEPS = "take a number of steps, as a draft does", "leave the steps or the draft out"
+    STEPS = "take a number of steps", "leave the steps out"
     GUIDANCE = "take a guidance weight", "leave the guidance out"
     RESYNTH = 'render "resynth"', 'render "faithful"'
 

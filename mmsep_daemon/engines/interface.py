@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -38,6 +38,7 @@ class Settings:
     seed: int = 0
     steps: int | None = None
     guidance: float | None = None
+    draft: bool = False
     resynth: bool = False
 
 
@@ -93,6 +94,15 @@ class SeparationRun(Protocol):
     """One job's queries, encoded."""
 
     def step(self, window: Window, check: Check) -> Mask | Mel: ...
+
+
+@runtime_checkable
+class BatchedRun(SeparationRun, Protocol):
+    """A run that is quicker on `batch` windows at once."""
+
+    batch: int
+
+    def steps(self, windows: Sequence[Window], check: Check) -> Sequence[Mask | Mel]: ...
 
 
 class GenerationRun(Protocol):

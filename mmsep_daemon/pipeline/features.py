@@ -1,6 +1,7 @@
 """Picture features, kept on disk by content, and what is remembered of the files they came from."""
 
 import sqlite3
+import threading
 import time
 import zlib
 from collections import OrderedDict
@@ -37,16 +38,19 @@ class Memo(Generic[K, V]):
     def __init__(self, size: int) -> None:
         self._size = size
         self._known: OrderedDict[K, V] = OrderedDict()
+        self._lock = threading.Lock()  # Each job decodes ahead on a thread of its own.
 
     def get(self, key: K) -> V | None:
-        if key in self._known:
-            self._known.move_to_end(key)
-        return self._known.get(key)
+        with self._lock:
+            if key in self._known:
+                self._known.move_to_end(key)
+            return self._known.get(key)
 
     def put(self, key: K, value: V) -> V:
-        self._known[key] = value
-        if len(self._known) > self._size:
-            self._known.popitem(last=False)
+        with self._lock:
+            self._known[key] = value
+            if len(self._known) > self._size:
+                self._known.popitem(last=False)
         return value
 
 

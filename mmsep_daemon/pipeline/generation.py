@@ -40,7 +40,9 @@ class Generation:
             roles.picture_warnings(timeline, self._start, self._end, [query]) if timeline else []
         )
         self._run = engine.open(
-            query, request.takes, Settings(request.seed, request.steps, request.guidance)
+            query,
+            request.takes,
+            Settings(request.seed, request.steps, request.guidance, request.draft),
         )
         self.stems = tuple(
             Stem("foley", query.text or None, take=take + 1) for take in range(request.takes)
@@ -81,19 +83,21 @@ class Generation:
         """`(takes, frames)` at the engine's rate, one piece after another from the first start."""
         times = [float(start - starts[0]) for start in starts]
         fader = Crossfader(equal_power=True)
-        for index, (start, time) in enumerate(zip(starts, times, strict=True)):
+        for index, time in enumerate(times):
             following = times[index + 1] if index + 1 < len(times) else None
             if self._request.join == "continue":
-                yield self._make(index, start, time, following)
+                yield self._make(starts, index, time, following)
                 continue
-            samples = self._make(index, start, 0, None)
+            samples = self._make(starts, index, 0, None)
             first, frames = round(time * self._engine.rate), samples.shape[1]
             fade = 0 if following is None else first + frames - round(following * self._engine.rate)
             yield fader.add(Span(0, frames, 0, frames, fade), samples)
 
-    def _make(self, index: int, start: Fraction, chain_s: float, next_s: float | None) -> Audio:
-        seconds = self._engine.scene_s
-        picture = self._timeline.at(start) if self._timeline else None
+    def _make(
+        self, starts: list[Fraction], index: int, chain_s: float, next_s: float | None
+    ) -> Audio:
+        start, seconds = starts[index], self._engine.scene_s
+        picture = self._timeline.at(*starts[index : index + 2]) if self._timeline else None
         hits = None
         if self._hits is not None:
             hits = [float(hit - start) for hit in self._hits if start <= hit < start + seconds]

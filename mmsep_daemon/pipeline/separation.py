@@ -1,11 +1,13 @@
 """Separates a region, one window at a time, so that memory does not grow with its length."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
+from itertools import islice
 
 import numpy as np
 
-from mmsep_daemon.engines.interface import Check, Mel, Separator, Settings, Window
+from mmsep_daemon.engines.interface import BatchedRun, Check, Mask, Mel, Separator, Settings, Window
 from mmsep_daemon.engines.sight import Picture
 from mmsep_daemon.media.pcm import Audio
 from mmsep_daemon.media.source import Source
@@ -22,6 +24,16 @@ QUIET_TARGET_DB = -30
 RESYNTH_WARNING = (
     "Resynthesised targets do not null against the source. The residual is that of the mask."
 )
+
+
+@dataclass(frozen=True)
+class _Heard:
+    """A window of the source, and each of its audible groups of channels as the engine wants it."""
+
+    span: Span
+    audio: Audio
+    groups: dict[tuple[int, ...], level.Conditioned]
+    window: Window
 
 
 class Separation:
@@ -41,7 +53,9 @@ class Separation:
         self._speakers = speakers(source.tags, source.channels)
         self._chosen = _chosen_channels(request.channels, source.channels)
         self._queries = roles.queries(request)
-        settings = Settings(request.seed, request.steps, request.guidance, self._resynth)
+        settings = Settings(
+            request.seed, request.steps, request.guidance, request.draft, self._resynth
+        )
         self._run = engine.open(self._queries, settings)
         self.region = locate(request, source, round(engine.needs.longest_s * source.rate), check)
         self.rate, self.channels, self.tags = source.rate, source.channels, source.tags
@@ -58,9 +72,9 @@ class Separation:
     def blocks(self) -> Iterator[list[Audio]]:
         """For each window, the next `(channels, frames)` of every stem."""
         masks, voices = Crossfader(), Crossfader(equal_power=True)
-        for index, (span, picture) in enumerate(self._windows()):
-            audio = self._read(span)
-            masked, voiced = self._separate(audio, span.end - span.start, index, picture)
+        for heard, estimate in self._estimates():
+            span, audio = heard.span, heard.audio
+            masked, voiced = self._render(heard, estimate)
             masked = masks.add(span, masked)
             source = audio[:, span.keep_start - span.start :][:, : masked.shape[-1]]
             self._source_energy += _energy(source)
@@ -84,7 +98,8 @@ class Separation:
         shape = region.start, region.end, region.limit, self.rate, self._needs
         if timeline is None:
             return ((span, None) for span in plan(*shape))
-        return ((span, timeline.at(time)) for span, time in plan_on_grid(*shape, timeline.grid_s))
+        spans, times = zip(*plan_on_grid(*shape, timeline.grid_s), strict=True)
+        return ((span, timeline.at(*times[i : i + 2])) for i, span in enumerate(spans))
 
     def _read(self, span: Span) -> Audio:
         audio = self._source.read(span.start, min(span.end, self.region.limit) - span.start)
@@ -106,32 +121,49 @@ class Separation:
         heard = tuple(channel for channel in self._chosen if level.audible(audio[channel]))
         return [heard] if heard else []
 
-    def _separate(
-        self, audio: Audio, frames: int, index: int, picture: Picture | None
-    ) -> tuple[Audio, Audio]:
+    def _hear(self, index: int, span: Span, picture: Picture | None) -> _Heard:
+        audio = self._read(span)
+        groups = {
+            group: level.condition(part, self.rate, span.end - span.start, self._needs)
+            for group in self._groups(audio)
+            if level.audible(part := audio[list(group)])
+        }
+        window = Window([group.samples for group in groups.values()], index, picture)
+        return _Heard(span, audio, groups, window)
+
+    def _estimates(self) -> Iterator[tuple[_Heard, Mask | Mel | None]]:
+        """A silent window skips the engine."""
+        run, check = self._run, self._check
+        windows = (self._hear(index, *window) for index, window in enumerate(self._windows()))
+        while batch := list(islice(windows, run.batch if isinstance(run, BatchedRun) else 1)):
+            audible = [heard.window for heard in batch if heard.groups]
+            if isinstance(run, BatchedRun):
+                estimates = iter(run.steps(audible, check))
+            else:
+                estimates = (run.step(window, check) for window in audible)
+            yield from ((heard, next(estimates) if heard.groups else None) for heard in batch)
+
+    def _render(self, heard: _Heard, estimate: Mask | Mel | None) -> tuple[Audio, Audio]:
         """The masked targets `(queries, channels, frames)`, and for `resynth` the vocoded ones.
 
         Channels that are silent or not chosen hold no target.
         """
+        audio, rate = heard.audio, self._needs.rate
         masked = np.zeros((len(self._queries), *audio.shape), np.float32)
         voiced = np.zeros(masked.shape if self._resynth else 0, np.float32)
-        heard = {g: part for g in self._groups(audio) if level.audible(part := audio[list(g)])}
-        if not heard:
+        if estimate is None:
             return masked, voiced
-        inputs = [level.condition(part, self.rate, frames, self._needs) for part in heard.values()]
-        rate = self._needs.rate
-        estimate = self._run.step(Window([i.samples for i in inputs], index, picture), self._check)
         mask = mel_mask.mask_of(estimate, rate) if isinstance(estimate, Mel) else estimate
-        for number, (group, part) in enumerate(heard.items()):
+        for number, rows in enumerate(map(list, heard.groups)):
             self._check()
-            masked[:, list(group)] = faithful(part, self.rate, mask, number)
+            masked[:, rows] = faithful(audio[rows], self.rate, mask, number)
         if self._request.split and "LFE" in self._speakers:
             masked[0, self._speakers["LFE"]] = 0  # It is never dialogue.
         if isinstance(estimate, Mel) and estimate.samples is not None:
-            (rows,) = map(list, heard)
+            ((group, conditioned),) = heard.groups.items()
             mono = level.resample(estimate.samples.numpy(), rate, self.rate)
-            mono = mono[:, : audio.shape[1]] / np.float32(inputs[0].gain)
-            voiced[:, rows, : mono.shape[1]] = mel_mask.placed(mono, masked[:, rows])
+            mono = mono[:, : audio.shape[1]] / np.float32(conditioned.gain)
+            voiced[:, list(group), : mono.shape[1]] = mel_mask.placed(mono, masked[:, list(group)])
         return masked, voiced
 
 

@@ -13,7 +13,7 @@ from mmsep_daemon.media.source import Source, Tags
 from mmsep_daemon.pipeline.features import FeatureCache
 from mmsep_daemon.pipeline.footage import Footage, Want
 from mmsep_daemon.pipeline.placement import Piece, exact, place
-from mmsep_daemon.pipeline.viewer import Viewer
+from mmsep_daemon.pipeline.viewer import Frames, Viewer
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.messages import Generate, Separate
 from mmsep_protocol.times import day_seconds
@@ -72,10 +72,12 @@ class Timeline:
         """Whether there is picture anywhere between the two."""
         return any(piece.overlaps(start_s, end_s) for piece in self._pieces)
 
-    def at(self, start_s: Fraction) -> Picture:
-        return _Window(self._pieces, self._viewer, start_s)
+    def at(self, start_s: Fraction, then_s: Fraction | None = None) -> Picture:
+        """`then_s` is where the next window starts, whose frames are decoded ahead."""
+        return _Window(self._pieces, self._viewer, start_s, then_s)
 
     def close(self) -> None:
+        self._viewer.close()
         self._footage.close()
 
 
@@ -84,18 +86,22 @@ class _Window:
     pieces: Sequence[Piece]
     viewer: Viewer
     start: Fraction
+    then: Fraction | None
 
     def see(self, eyes: Sequence[Eye], seconds: float, check: Check) -> list[Seen]:
-        end = self.start + exact(seconds) + 1
-        top_first = [piece for piece in self.pieces[::-1] if piece.overlaps(self.start, end)]
-        frames = [
+        then = [] if self.then is None else self._frames(self.then, eyes, seconds)
+        return self.viewer.see(eyes, self._frames(self.start, eyes, seconds), then, check)
+
+    def _frames(self, start: Fraction, eyes: Sequence[Eye], seconds: float) -> list[Frames]:
+        end = start + exact(seconds) + 1
+        top_first = [piece for piece in self.pieces[::-1] if piece.overlaps(start, end)]
+        return [
             [
-                _want(top_first, self.start + Fraction(index, view.rate), view)
+                _want(top_first, start + Fraction(index, view.rate), view)
                 for index in range(view.units(seconds) * view.stride + view.span)
             ]
             for view in (eye.view for eye in eyes)
         ]
-        return self.viewer.see(eyes, frames, check)
 
 
 def _want(top_first: Sequence[Piece], time: Fraction, view: View) -> Want | None:

@@ -2,8 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,6 +17,7 @@ from mmsep_daemon.engines.sight import Eye, Seen
 from mmsep_daemon.media.picture.files import Identity
 from mmsep_daemon.pipeline.features import FeatureCache
 from mmsep_daemon.pipeline.footage import Footage, Prepared, Want
+from mmsep_protocol.errors import Code, MmsepError
 
 Frames = Sequence[Want | None]
 """An eye's frames in a window, and those of one unit more. None is a gap."""
@@ -35,24 +39,52 @@ class _Look:
 
 
 class Viewer:
+    """While one window is computed, a thread decodes the next."""
+
     def __init__(self, footage: Footage, cache: FeatureCache) -> None:
         self._footage, self._cache = footage, cache
         self._kept: dict[Want, Prepared] = {}
+        self._decoder = ThreadPoolExecutor(1)
+        self._ahead: Future[dict[Want, Prepared]] | None = None
+        self._closed = False
 
-    def see(self, eyes: Sequence[Eye], frames: Sequence[Frames], check: Check) -> list[Seen]:
+    def see(
+        self, eyes: Sequence[Eye], frames: Sequence[Frames], then: Sequence[Frames], check: Check
+    ) -> list[Seen]:
+        """`then` is the next window's `frames`, or empty."""
+        if self._ahead:
+            with suppress(MmsepError):  # If it still matters, it is raised again below.
+                self._kept = self._ahead.result()
+            self._ahead = None
+        looks = self._looks(eyes, frames, check)
+        self._kept = self._prepare(looks, check)
+        if then:
+            later = self._looks(eyes, then, check)
+            self._ahead = self._decoder.submit(self._prepare, later, partial(self._go_on, check))
+        for look in looks:
+            self._recall(look, self._kept)
+            self._encode(look, self._kept, check)
+        return [_seen(look) for look in looks]
+
+    def close(self) -> None:
+        self._closed = True
+        self._decoder.shutdown()
+
+    def _go_on(self, check: Check) -> None:
+        if self._closed:
+            raise MmsepError(Code.CANCELLED, "The job has ended.")
+        check()
+
+    def _looks(self, eyes: Sequence[Eye], frames: Sequence[Frames], check: Check) -> list[_Look]:
         looks = [_look(eye, of_eye) for eye, of_eye in zip(eyes, frames, strict=True)]
         for look in looks:
             check()
             self._recall(look, {})
-        prepared = self._prepare(looks, check)
-        for look in looks:
-            self._recall(look, prepared)
-            self._encode(look, prepared, check)
-        return [_seen(look) for look in looks]
+        return looks
 
     def _recall(self, look: _Look, prepared: dict[Want, Prepared]) -> None:
         """Finds the stored features of the units whose pixels are known."""
-        eye, keys = repr((look.eye.key, look.eye.view)).encode(), set()
+        eye, keys = repr((look.eye.key, replace(look.eye.view, stride=1))).encode(), set()
         for unit in look.unseen():
             digests = [
                 prepared[want].digest if want in prepared else self._footage.digest(want)
@@ -65,11 +97,9 @@ class Viewer:
             look.features |= self._cache.load(keys)
 
     def _prepare(self, looks: list[_Look], check: Check) -> dict[Want, Prepared]:
-        """Keeps the last few frames, so that the next window need not send the decoder back."""
+        """With a few frames more, so that the next window need not send the decoder back."""
         needed = {want for look in looks for unit in look.unseen() for want in unit}
         missing = needed - self._kept.keys()
-        if not missing:
-            return self._kept
         spans: dict[Identity, tuple[Fraction, Fraction]] = {}
         for want in missing:
             first, last = spans.get(want.file, (want.time, want.time))
@@ -80,9 +110,8 @@ class Viewer:
             for want in tail - self._kept.keys()
             if want.file in spans and spans[want.file][0] <= want.time <= spans[want.file][1]
         }
-        prepared = self._kept | self._footage.prepare(missing | passed, check)
-        self._kept = {want: prepared[want] for want in tail & prepared.keys()}
-        return prepared
+        kept = {want: self._kept[want] for want in (needed | tail) & self._kept.keys()}
+        return kept | self._footage.prepare(missing | passed, check)
 
     def _encode(self, look: _Look, prepared: dict[Want, Prepared], check: Check) -> None:
         units = {look.keys[unit]: unit for unit in look.unseen()}

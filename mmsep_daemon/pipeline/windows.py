@@ -54,6 +54,7 @@ def plan_on_grid(
 
     Each is drawn back to the picture's grid, where it shares features with its neighbours and with
     other selections, unless that would take it out of the source or cost a lone window a second.
+    Several windows keep one length, so that they can be computed together.
     """
     spans = plan(start, end, limit, rate, needs)
     roomy = plan(start, end, limit, rate, replace(needs, longest_s=needs.longest_s - GRID_S))
@@ -61,10 +62,12 @@ def plan_on_grid(
     for span in spans if len(spans) == 1 < len(roomy) else roomy:
         time = on_grid(Fraction(2 * span.start + 1, 2 * rate), grid_s)
         first = min(span.start, round(time * rate))
-        if first >= 0 and span.end - first <= round(needs.longest_s * rate):
-            aligned.append((replace(span, start=first), time))
-        else:
-            aligned.append((span, Fraction(span.start, rate)))
+        if first < 0 or span.end - first > round(needs.longest_s * rate):
+            first, time = span.start, Fraction(span.start, rate)
+        last = (
+            span.end if len(spans) == 1 else first + span.end - span.start + math.ceil(GRID * rate)
+        )
+        aligned.append((replace(span, start=first, end=last), time))
     return aligned
 
 

@@ -79,6 +79,7 @@ class Work(_Request, frozen=True, kw_only=True):
     seed: Count = 0
     steps: Annotated[int, Meta(ge=1, le=MAX_STEPS)] | None = None
     guidance: Annotated[float, Meta(ge=0, le=MAX_GUIDANCE)] | None = None
+    draft: bool = False
     bits: Literal[24, 32] = 32
     output: FilePath | None = None
     batch: bool = False

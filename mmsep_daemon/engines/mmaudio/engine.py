@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import torch
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 PEAK = 0.95  # that of every training clip
 NOISE_MIXTURE = 0.9  # the deviation of the noise that a separation model generates from
+GPU_ROWS = 4  # windows times queries in one batch; one alone leaves most of a GPU idle
 START, POSTERIOR, MIXTURE = range(3)  # what a draw of noise is for
 
 
@@ -38,7 +40,7 @@ class MMAudioSeparator(_Engine):
     needs = Needs(RATE, PEAK, "peak", groups="all", margin_s=0)
 
     def open(self, queries: Sequence[Query], settings: Settings) -> Separating:
-        return Separating(self.parts, self.sampler(queries, settings), len(queries), settings)
+        return Separating(self.parts, self.sampler(queries, settings), settings)
 
 
 class MMAudioGenerator(_Engine):
@@ -52,31 +54,43 @@ class MMAudioGenerator(_Engine):
 class Separating:
     """Every query gets the same noise, so its stem does not depend on the others."""
 
-    def __init__(self, parts: Parts, sampler: Sampler, queries: int, settings: Settings) -> None:
-        self._parts, self._sampler, self._queries, self._settings = (
-            parts,
-            sampler,
-            queries,
-            settings,
-        )
+    def __init__(self, parts: Parts, sampler: Sampler, settings: Settings) -> None:
+        self._parts, self._sampler, self._settings = parts, sampler, settings
+        self.batch = max(1, GPU_ROWS // sampler.queries) if parts.device.type == "cuda" else 1
+
+    def step(self, window: Window, check: Check) -> Mel:
+        return self.steps([window], check)[0]
+
+    def steps(self, windows: Sequence[Window], check: Check) -> list[Mel]:
+        alike = groupby(windows, lambda window: window.groups[0].shape[1])
+        return [mel for length, same in alike for mel in self._together(list(same), length, check)]
 
     @torch.no_grad()
-    def step(self, window: Window, check: Check) -> Mel:
-        parts, (audio,) = self._parts, window.groups
-        shape = latent_frames(audio.shape[1]), parts.config.latent
-        start, posterior = (
-            noise(shape, self._settings.seed, 0, window.index, purpose)
-            for purpose in (START, POSTERIOR)
+    def _together(self, windows: list[Window], length: int, check: Check) -> list[Mel]:
+        parts = self._parts
+
+        def draw(purpose: int) -> Tensor:
+            shape, seed = (latent_frames(length), parts.config.latent), self._settings.seed
+            return torch.stack([noise(shape, seed, 0, w.index, purpose) for w in windows])
+
+        heard = torch.stack([log_mel(window.groups[0].to(parts.device)) for window in windows])
+        mixture = vae.draw(*parts.encode(heard), draw(POSTERIOR).to(parts.device))
+        start, mixture = (
+            x.repeat_interleave(self._sampler.queries, 0) for x in (draw(START), mixture)
         )
-        heard = log_mel(audio.to(parts.device))
-        mixture = vae.draw(*parts.encode(heard[None]), posterior.to(parts.device))
-        start, mixture = (x.expand(self._queries, *shape) for x in (start, mixture))
-        latents = self._sampler.sample(start, audio.shape[1] / RATE, window.picture, mixture, check)
-        mel = parts.decode(latents)
-        samples = parts.vocode(mel, check) if self._settings.resynth else None
-        return Mel(
-            mel.exp().cpu(), heard.exp().cpu(), filters(), HOP / RATE, HOP / 2 / RATE, samples
-        )
+        pictures = [window.picture for window in windows]
+        made = parts.decode(self._sampler.sample(start, length / RATE, pictures, mixture, check))
+        return [
+            Mel(
+                targets.exp().cpu(),
+                whole.exp().cpu(),
+                filters(),
+                HOP / RATE,
+                HOP / 2 / RATE,
+                parts.vocode(targets, check) if self._settings.resynth else None,
+            )
+            for targets, whole in zip(made.chunk(len(windows)), heard, strict=True)
+        ]
 
 
 class Generating:
@@ -99,7 +113,7 @@ class Generating:
             mixture = vae.draw(*parts.encode(heard), draw(POSTERIOR, frames, parts.config.latent))
         start = draw(START, frames, parts.config.latent)
         latents = self._sampler.sample(
-            start, scene.seconds, scene.picture, mixture, check, self._chain.known
+            start, scene.seconds, [scene.picture], mixture, check, self._chain.known
         )
         return self._chain.add(
             scene, latents, parts.decode(latents), lambda mel: parts.vocode(mel, check)

@@ -1,6 +1,7 @@
 """The paper's sampling: from a query, a picture and perhaps a mixture to latents."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -22,6 +23,8 @@ from mmsep_protocol.errors import Code, MmsepError
 
 STEPS = 25
 GUIDANCE = 4.5
+DRAFT_STEPS = 8
+DRAFT_CLIP_STRIDE = 4  # A draft looks at what is shown twice a second.
 
 
 def guided_velocity(
@@ -68,7 +71,8 @@ class Sampler:
         self, parts: Parts, queries: Sequence[Query], settings: Settings, normalises_mixture: bool
     ) -> None:
         self._parts, self._queries, self._normalises = parts, queries, normalises_mixture
-        self._steps = settings.steps or STEPS
+        self.queries, self._draft = len(queries), settings.draft
+        self._steps = settings.steps or (DRAFT_STEPS if settings.draft else STEPS)
         self._guidance = GUIDANCE if settings.guidance is None else settings.guidance
         for text in {text for query in queries for text in (query.text, query.negative) if text}:
             if len(clip.tokenizer().encode(text)) > clip.TOKENS - 2:
@@ -87,16 +91,16 @@ class Sampler:
         self,
         start: Tensor,
         seconds: float,
-        picture: Picture | None,
+        pictures: Sequence[Picture | None],
         mixture: Tensor | None,
         check: Check,
         known: Tensor | None = None,
     ) -> Tensor:
-        """Latents in the VAE's scale, as are `mixture` and `known`, with a row for each query."""
+        """A row of latents for each query of each picture: like `known`, in the VAE's scale."""
         parts = self._parts
-        seen = picture.see(parts.eyes, seconds, check) if picture else None
+        seen = [self._see(picture, seconds, check) if picture else None for picture in pictures]
         wanted = self._features([query.text for query in self._queries], seconds, seen)
-        null = self._features([query.negative for query in self._queries], seconds, None)
+        null = self._features([q.negative for q in self._queries], seconds, [None] * len(seen))
 
         def work(rows: slice) -> Tensor:
             def take(tensor: Tensor) -> Tensor:
@@ -113,7 +117,10 @@ class Sampler:
                 network.normalise(heard) if heard is not None and self._normalises else heard,
             )
             begun = None if known is None else network.normalise(take(known))
-            return network.restore(integrate(velocity, take(start), self._steps, check, begun))
+            as_if = STEPS if self._draft else 0
+            return network.restore(
+                integrate(velocity, take(start), self._steps, check, begun, as_if)
+            )
 
         latents = parts.pool.batched(work, len(start), len(start))
         if not latents.isfinite().all():
@@ -124,11 +131,23 @@ class Sampler:
             )
         return latents
 
+    def _see(self, picture: Picture, seconds: float, check: Check) -> list[Seen]:
+        what, when = self._parts.eyes
+        if not self._draft:
+            return picture.see([what, when], seconds, check)
+        sparse = replace(what, view=replace(what.view, stride=DRAFT_CLIP_STRIDE))
+        few, motion = picture.see([sparse, when], seconds, check)
+        places = torch.arange(what.view.units(seconds)) / DRAFT_CLIP_STRIDE
+        nearest = places.round().long().clamp(max=len(few.shown) - 1)
+        shown = few.shown[nearest]
+        return [Seen(few.features[(few.shown.cumsum(0) - 1)[nearest[shown]]], shown), motion]
+
     def _features(
-        self, texts: Sequence[str | None], seconds: float, seen: Sequence[Seen] | None
+        self, texts: Sequence[str | None], seconds: float, seen: Sequence[Sequence[Seen] | None]
     ) -> Features:
         config = self._parts.config
         unused = torch.zeros(config.text_tokens, config.text)
-        shown = (f.expand(len(texts), *f.shape) for f in picture_features(config, seconds, seen))
-        text = torch.stack([self._parts.text(text) if text else unused for text in texts])
-        return Features(*shown, text, torch.tensor([bool(text) for text in texts]))  # type: ignore[call-arg]
+        encoded = [(self._parts.text(t) if t else unused, torch.tensor(bool(t))) for t in texts]
+        pictures = (picture_features(config, seconds, of_window) for of_window in seen)
+        rows = [(*picture, *text) for picture in pictures for text in encoded]
+        return Features(*map(torch.stack, zip(*rows, strict=True)))

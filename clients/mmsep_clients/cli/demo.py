@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from mmsep_clients.cli.output import print_result
 from mmsep_clients.cli.work import run
 from mmsep_clients.client import Client
-from mmsep_clients.spectrogram import draw
+from mmsep_protocol.sdr import si_sdr
+from mmsep_protocol.spectrogram import draw
 
 RATE = 48_000
 SECONDS = 12
@@ -71,12 +72,6 @@ def rain(rng: np.random.Generator) -> Signal:
     hertz = np.fft.rfftfreq(shape[0], 1 / RATE)[:, None]
     colour = hertz / (hertz + 150) / (1 + hertz / 2500)
     return _at_level(np.fft.irfft(np.fft.rfft(drops, axis=0) * colour, axis=0))
-
-
-def si_sdr(estimate: Signal, truth: Signal) -> float:
-    """The part of the estimate that is the truth, at whatever level, over the rest, in dB."""
-    part = truth * np.vdot(estimate, truth) / np.vdot(truth, truth)
-    return float(10 * np.log10(np.sum(part**2) / np.sum((estimate - part) ** 2)))
 
 
 def _at_level(signal: Signal) -> Signal:

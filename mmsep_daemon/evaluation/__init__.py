@@ -1,0 +1,1 @@
+"""`mmsep eval`: runs a model on sounds whose truth is known, and scores it."""

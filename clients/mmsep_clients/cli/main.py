@@ -13,7 +13,6 @@ HANDED_OVER = {
     "models": ("mmsep_daemon.store", "list, pull, add, use or remove models"),
     "osc": ("mmsep_clients.osc", "take jobs over OSC"),
     "install": ("mmsep_clients.reaper.install", "put the actions into Reaper"),
-    "doctor": ("mmsep_daemon.doctor", "say what is wrong with this install, and how to mend it"),
     "train": ("mmsep_daemon.training", "train MMAudioSep, or a built-in model on your library"),
     "eval": ("mmsep_daemon.evaluation", "score a model on a folder of mixtures"),
 }
@@ -58,6 +57,9 @@ def build_parser() -> Parser:
     command("jobs", "cli.daemon:jobs", "list the daemon's jobs")
     command("cancel", "cli.daemon:cancel", "cancel a job").add_argument("job", metavar="ID")
     command("stop", "cli.daemon:stop", "cancel all jobs and end the daemon")
+    command("doctor", "cli.doctor:doctor", "say what is wrong, and how to mend it").add_argument(
+        "--portable", type=Path, metavar="DIR", help="the folder of a portable Reaper"
+    )
     for name, (_, about) in HANDED_OVER.items():
         commands.add_parser(name, help=about)
     return parser

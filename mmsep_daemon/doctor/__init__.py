@@ -1,0 +1,1 @@
+"""The part of `mmsep doctor` that needs torch: the device and the models."""

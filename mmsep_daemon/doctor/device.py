@@ -1,0 +1,54 @@
+"""Which device the models get, and why not a better one."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+
+import torch
+
+from mmsep_daemon.engines.device import choose_device, working_dtype
+from mmsep_protocol.findings import Finding, Level
+
+SMI_WAIT_S = 20
+GET_TORCH = "Install the torch and torchvision that pytorch.org gives for your driver"
+
+
+def check() -> Iterator[Finding]:
+    device = choose_device()
+    level: Level = "ok"
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        why = f"{card.name}, with {card.total_memory >> 30} GiB, is the first card that CUDA shows."
+    elif device.type == "mps":
+        why = "There is no CUDA, and Apple's GPU is available."
+    else:
+        level, why = _why_the_cpu()
+    dtype = str(working_dtype(device)).removeprefix("torch.")
+    yield Finding(
+        "device", level, f"{device.type}, in {dtype}, with torch {torch.__version__}. {why}"
+    )
+
+
+def _why_the_cpu() -> tuple[Level, str]:
+    try:
+        command = "nvidia-smi", "--query-gpu=name", "--format=csv,noheader"
+        smi = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=SMI_WAIT_S
+        )
+    except subprocess.TimeoutExpired:
+        return "warning", "NVIDIA's driver does not answer. Restart the machine."
+    except OSError:
+        if torch.backends.mps.is_built():
+            return "warning", "torch cannot reach Apple's GPU. Update macOS."
+        return "ok", "There is no NVIDIA driver, and no Apple GPU."
+    said = (smi.stdout + smi.stderr).strip().partition("\n")[0]
+    if smi.returncode:
+        return "warning", f"NVIDIA's driver shows no card ({said}). Reinstall it, if there is one."
+    if torch.version.cuda is None:
+        why, cure = "this torch is built without CUDA", GET_TORCH
+    elif (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        why, cure = f'CUDA_VISIBLE_DEVICES is "{visible}"', "Unset it"
+    else:
+        why = f"its driver cannot run this torch's CUDA {torch.version.cuda}"
+        cure = f"{GET_TORCH}, or update the driver"
+    return "warning", f'{said} is unused, since {why}. {cure}, and run "mmsep stop".'

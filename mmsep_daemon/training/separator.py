@@ -1,6 +1,6 @@
 """Trains the built-in separator for a given time, and keeps the weights that validate best.
 
-    python -m mmsep_daemon.training.separator CORPUS... -o runs/a --minutes 20
+    mmsep train separator CORPUS... -o runs/a --minutes 20
 
 With --from it fine-tunes existing weights. The same command resumes a run that was cut off.
 """
@@ -259,7 +259,7 @@ def _resume(trainer: Trainer, path: Path) -> float:
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Raises `MmsepError` for a library or an option that cannot be used."""
-    parser = Parser(description=__doc__)
+    parser = Parser(prog="mmsep train separator", description=__doc__)
     parser.add_argument("corpus", nargs="+", type=Path, help="a folder with a manifest.tsv")
     parser.add_argument("-o", "--output", type=Path, required=True, help="the run's folder")
     parser.add_argument(

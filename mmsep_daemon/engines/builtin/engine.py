@@ -86,7 +86,7 @@ class BuiltinRun:
                 raise MmsepError(
                     Code.UNSUPPORTED,
                     "These weights were trained before the separator took a picture. Leave the "
-                    'picture out, or fine-tune them with "mmsep train --from".',
+                    'picture out, or fine-tune them with "mmsep train separator --from".',
                 )
             seen = movement.watch(window.picture, window.groups[0].shape[-1] / RATE, check)
         gains = torch.stack([self._gains(group, seen, check) for group in window.groups])

@@ -7,6 +7,7 @@ import torch
 from helpers import write
 from mmsep_daemon.engines.builtin.foley import checkpoint, mel
 from mmsep_daemon.engines.builtin.foley.network import Config, Network
+from mmsep_daemon.engines.builtin.foley.sketch import SPREAD
 from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS, offered
 from mmsep_daemon.engines.builtin.sounds import known_sounds
 from mmsep_daemon.training.foley import main
@@ -56,7 +57,9 @@ def test_recordings_are_cut_into_their_events(bank):
 
 def test_scenes_sound_exactly_where_their_curves_say(bank):
     plan = Planner(bank, 640, 0).draw(24)
-    loud = realise(bank.power, plan)[0].amax(2) > mel.SILENCE + 1e-3
+    x, prompt = realise(bank, plan)
+    assert x.square().mean() < 1  # The sketch is close.
+    loud = (prompt.sketch + SPREAD * x).amax(2) > mel.SILENCE + 1e-3
     timed = plan.curves.any(2).any(1)
     assert 0 < timed.sum() < 24
     assert loud[~timed].all()
@@ -67,8 +70,8 @@ def test_scenes_sound_exactly_where_their_curves_say(bank):
 def test_the_loss_falls(bank):
     torch.manual_seed(0)
     planner = Planner(bank, 32, 0)
-    network = Network(Config(2, 2, width=64, hidden=64, blocks=1, channels=(16, 16, 16)))
-    trainer = Trainer(network, bank.power, planner.draw(4), compiled=False, graph=False)
+    network = Network(Config(2, 2, width=64, blocks=1, channels=16))
+    trainer = Trainer(network, bank, planner.draw(4), compiled=False, graph=False)
     first = float(trainer.mean_loss)
     for _ in range(60):
         trainer.step(planner.draw(4), 5e-3)
@@ -76,7 +79,15 @@ def test_the_loss_falls(bank):
 
 
 def test_the_command_writes_weights_that_load_and_resumes(corpus, tmp_path, caplog):
-    command = [str(corpus), "-o", str(tmp_path), "--minutes=0", "--batch=1", "--frames=32"]
+    command = [
+        str(corpus),
+        "-o",
+        str(tmp_path),
+        "--minutes=0",
+        "--batch=1",
+        "--frames=32",
+        "--width=64",
+    ]
     main([*command, "--speeds=1"])
     path = tmp_path / "generator.safetensors"
     assert offered(path) == ("door knock", "rain")

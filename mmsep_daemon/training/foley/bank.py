@@ -15,14 +15,18 @@ from torch import Tensor
 from mmsep_daemon.engines.builtin.foley.checkpoint import Voice
 from mmsep_daemon.engines.builtin.foley.events import LEAD
 from mmsep_daemon.engines.builtin.foley.mel import (
+    BANDS,
     FRAME_RATE,
     HOP,
     RATE,
+    SILENCE,
     TOP_HZ,
     band_power,
+    compress,
     edges_hz,
     loudness,
 )
+from mmsep_daemon.engines.builtin.foley.sketch import KNOTS, knot_weights, transpose
 from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS
 from mmsep_daemon.training.foley import cuts
 from mmsep_daemon.training.tapes import Clip
@@ -37,6 +41,7 @@ BED_LOUDNESS = 0.1
 class Bank:
     power: Tensor  # (frames, BANDS)
     voices: tuple[Voice, ...]
+    outlines: Tensor  # (speeds, voices, KNOTS + 1, BANDS)
     pieces: list[NDArray[np.int64]]
     """For each voice, `(pieces, speeds, 2)`: a piece's first frame in `power`, and its length."""
 
@@ -47,7 +52,7 @@ class Bank:
             if clip.label in SOUNDS:
                 groups[clip.label, clip.group].append(clip)
         rates = FASTEST ** np.linspace(-1, 1, speeds) if speeds > 1 else np.ones(1)
-        power, voices, pieces, position = [], [], [], 0
+        power, voices, outlines, pieces, position = [], [], [], [], 0
         with ThreadPoolExecutor() as pool:
             cut = pool.map(partial(_cut_group, rates=rates), groups.values())
             for group, found in zip(groups.values(), cut, strict=True):
@@ -59,7 +64,21 @@ class Bank:
                 power.append(torch.cat(found).to(device))
                 pieces.append(np.stack([firsts, lengths], -1).reshape(-1, speeds, 2))
                 voices.append(_voice(group, pieces[-1][:, speeds // 2, 1]))
-        return cls(torch.cat(power), tuple(voices), pieces)
+                outlines.append(_outline(found[speeds // 2 :: speeds], SOUNDS[group[0].label].kind))
+        transposed = torch.stack([transpose(torch.stack(outlines), rate) for rate in rates])
+        return cls(torch.cat(power), tuple(voices), transposed.to(device), pieces)
+
+
+def _outline(pieces: list[Tensor], kind: str) -> Tensor:
+    outline = torch.full((KNOTS + 1, BANDS), SILENCE)
+    if kind == "bed":
+        outline[KNOTS] = compress(torch.cat(pieces).float()).mean(0)
+        return outline
+    frames = compress(torch.cat([piece[LEAD:] for piece in pieces]).float())
+    weights = knot_weights(torch.cat([torch.arange(len(piece) - LEAD) for piece in pieces]))
+    for knot, weight in enumerate(weights.T):
+        outline[knot] = weight @ frames / weight.sum() if weight.any() else outline[knot - 1]
+    return outline
 
 
 def _voice(group: list[Clip], lengths: NDArray[np.int64]) -> Voice:

@@ -17,6 +17,7 @@ from safetensors.torch import load_file, save_file
 
 from mmsep_daemon.engines.builtin.foley import checkpoint
 from mmsep_daemon.engines.builtin.foley.network import FRAMES, Config, Network
+from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS
 from mmsep_daemon.engines.device import choose_device
 from mmsep_daemon.training.foley.bank import Bank
 from mmsep_daemon.training.foley.scenes import Planner
@@ -36,7 +37,10 @@ class Recipe:
     batch: int = 40
     frames: int = FRAMES
     rate: float = 1.5e-3
-    speeds: int = 9  # copies of the training set, each 115 MB for an hour
+    width: int = 256
+    blocks: int = 4
+    channels: int = 32
+    speeds: int = 9  # an odd number of copies of the training set, each 115 MB for an hour
     compiled: bool = True  # on a GPU
     graph: bool = True  # on a GPU: each step is one CUDA graph
     seed: int = 0
@@ -50,12 +54,13 @@ def train(clips: Sequence[Clip], folder: Path, recipe: Recipe, device: torch.dev
     planner = Planner(bank, recipe.frames, recipe.seed)
     log.info("%d voices of %d sounds", len(bank.voices), len(planner.sounds))
     torch.manual_seed(recipe.seed)
-    config = Config(len(planner.sounds), len(bank.voices))
+    config = Config(
+        len(planner.sounds), len(bank.voices), recipe.width, recipe.blocks, recipe.channels
+    )
+    outlines = bank.outlines[recipe.speeds // 2].cpu()
     cuda = device.type == "cuda"
     first = planner.draw(recipe.batch)
-    trainer = Trainer(
-        Network(config), bank.power, first, cuda and recipe.compiled, cuda and recipe.graph
-    )
+    trainer = Trainer(Network(config), bank, first, cuda and recipe.compiled, cuda and recipe.graph)
     folder.mkdir(parents=True, exist_ok=True)
     state_file, done = folder / "state.safetensors", 0.0
     if state_file.exists():
@@ -81,7 +86,7 @@ def train(clips: Sequence[Clip], folder: Path, recipe: Recipe, device: torch.dev
         record = {k: float(v) for k, v in (asdict(recipe) | {"steps": steps, "loss": loss}).items()}
         contents = checkpoint.Contents(config, planner.sounds, bank.voices, record)
         checkpoint.write(
-            folder / "generator.safetensors", trainer.average, contents, planner.sounds
+            folder / "generator.safetensors", trainer.average, outlines, contents, planner.sounds
         )
         state = {str(index): tensor.contiguous() for index, tensor in enumerate(trainer.state())}
         save_file(state | {"done": torch.tensor(done)}, draft := folder / "state.part")
@@ -92,6 +97,7 @@ def main(argv: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", nargs="+", type=Path, help="a folder with a manifest.tsv")
     parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("--without", nargs="*", default=(), choices=SOUNDS, metavar="SOUND")
     for field in fields(Recipe):
         option = "--" + field.name
         if field.type is bool:
@@ -103,4 +109,5 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     recipe = Recipe(**{field.name: getattr(args, field.name) for field in fields(Recipe)})
-    train(read_clips(args.corpus), args.output, recipe, choose_device())
+    clips = [clip for clip in read_clips(args.corpus) if clip.label not in args.without]
+    train(clips, args.output, recipe, choose_device())

@@ -3,7 +3,6 @@
 The host only plans which frames go where. The frames themselves stay on the device.
 """
 
-import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -13,15 +12,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mmsep_daemon.engines.builtin.foley.events import LEAD, WEAKEST_DB, Event, curves
-from mmsep_daemon.engines.builtin.foley.mel import BANDS, FRAME_RATE, compress
+from mmsep_daemon.engines.builtin.foley.mel import FRAME_RATE, compress
 from mmsep_daemon.engines.builtin.foley.network import Prompt
+from mmsep_daemon.engines.builtin.foley.sketch import FADE_DB, SPREAD, sketch
 from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS
 from mmsep_daemon.training.foley.bank import Bank
 
 CROSSFADE = 50  # frames, between two stretches of an ambience
 NO_SOUND, NO_VOICE = 0.08, 0.2  # the shares of scenes that are not told these
 CONTINUED = 0.4  # the share of scenes that are shown their first frames
-EQ_DB = 1.0
 
 
 class Plan(NamedTuple):
@@ -31,21 +30,18 @@ class Plan(NamedTuple):
     gain: Tensor  # (batch, 2, frames)
     sound: Tensor
     voice: Tensor
-    speed: Tensor
+    outline: Tensor  # (batch, 2): its speed and voice
     curves: Tensor
     given: Tensor
 
 
-def realise(power: Tensor, plan: Plan) -> tuple[Tensor, Prompt]:
-    """The frames that the network should make, and what it is told."""
-    mixed = (power[plan.source].float() * plan.gain[..., None]).sum(1)
-    angles = torch.arange(4, device=power.device)[:, None] * torch.linspace(
-        0, torch.pi, BANDS, device=power.device
-    )
-    eq_db = EQ_DB * (torch.randn(len(mixed), 4, 1, device=power.device) * angles.cos()).sum(1)
-    x = compress(mixed * (eq_db[:, None] * (math.log(10) / 10)).exp())
-    known = x + 0.05 * torch.randn_like(x)  # In use it continues from its own imperfect frames.
-    return x, Prompt(plan.sound, plan.voice, plan.speed, plan.curves, known, plan.given)
+def realise(bank: Bank, plan: Plan) -> tuple[Tensor, Prompt]:
+    """The departures from the sketch that the network should make, and what it is told."""
+    mixed = (bank.power[plan.source].float() * plan.gain[..., None]).sum(1)
+    mean = sketch(bank.outlines[plan.outline[:, 0], plan.outline[:, 1]], plan.curves)
+    x = (compress(mixed) - mean) / SPREAD
+    known = x + 0.1 * torch.randn_like(x)  # In use it continues from its own imperfect frames.
+    return x, Prompt(plan.sound, plan.voice, mean, plan.curves, known, plan.given)
 
 
 class Planner:
@@ -73,8 +69,9 @@ class Planner:
         events = []
         if SOUNDS[name].kind == "bed":
             self._lay_bed(pieces[:, speed], source, gain)
-        else:  # Neighbouring speeds keep a voice with few events from repeating itself.
-            near = pieces[:, max(0, speed - 1) : speed + 2].reshape(-1, 2)
+        else:  # Speeds within 4% keep a voice with few events from repeating itself.
+            reach = speeds // 9
+            near = pieces[:, max(0, speed - reach) : speed + reach + 1].reshape(-1, 2)
             events = self._lay_events(name, near, source, gain)
         told = rng.random()
         given = rng.integers(frames // 20, frames // 3) if rng.random() < CONTINUED else 0
@@ -83,7 +80,7 @@ class Planner:
             gain,
             np.array((self.sounds.index(name) + 1) * (told > NO_SOUND)),
             np.array((voice + 1) * (told > NO_VOICE)),
-            np.array((2 * speed + 1 - speeds) / max(1, speeds - 1), np.float32),
+            np.array([speed, voice]),
             curves(events, frames),
             (np.arange(frames) < given).astype(np.float32),
         )
@@ -121,17 +118,17 @@ class Planner:
         start = int(rng.uniform(-0.25, 0.15) * frames)
         while start < frames + LEAD:
             first, whole = pieces[rng.integers(len(pieces))]
-            length = natural = int(whole) - LEAD
+            length = int(whole) - LEAD
             gap = max(10, int(pace * rng.lognormal(0, 0.4)))
             if hurried:
-                length = min(natural, max(8, int(gap * rng.uniform(0.5, 1))))
+                length = min(length, max(8, int(gap * rng.uniform(0.5, 1))))
             else:
                 gap = max(gap, length + int(rng.integers(2, 40)))
             event = Event(start, length, 1 - spread * rng.random())
             heard = event.within(frames)
             age = heard - start
             phase = np.maximum(age, 0) / length
-            fade_db = -40 * phase ** (3 if length < natural else 6 if sound.kind == "hit" else 16)
+            fade_db = FADE_DB * phase**6
             source[len(events) % 2, heard] = first + LEAD + age
             gain[len(events) % 2, heard] = 10 ** (
                 (WEAKEST_DB * (1 - event.strength) + fade_db) / 10

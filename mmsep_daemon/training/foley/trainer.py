@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mmsep_daemon.engines.builtin.foley.network import Network, Prompt
 from mmsep_daemon.engines.device import has_bfloat16
+from mmsep_daemon.training.foley.bank import Bank
 from mmsep_daemon.training.foley.scenes import Plan, realise
 from mmsep_daemon.training.muon import Muon
 
@@ -27,15 +28,15 @@ class Trainer:
     """The network, its running average and its optimiser."""
 
     def __init__(
-        self, network: Network, power: Tensor, plan: Plan, compiled: bool, graph: bool
+        self, network: Network, bank: Bank, plan: Plan, compiled: bool, graph: bool
     ) -> None:
-        device = power.device
+        device = bank.power.device
         self.network = network.to(device)
         self.average = copy.deepcopy(self.network).eval()
         self.optimiser = Muon(self.network, device)
         self.steps = torch.zeros((), device=device)
         self.mean_loss = torch.zeros((), device=device)
-        self._power, self._plan = power, Plan(*(part.to(device) for part in plan))
+        self._bank, self._plan = bank, Plan(*(part.to(device) for part in plan))
         self._autocast = torch.autocast(
             device.type, torch.bfloat16, enabled=has_bfloat16(device), cache_enabled=False
         )
@@ -59,7 +60,7 @@ class Trainer:
 
     def _step(self) -> None:
         self.network.zero_grad()
-        x, prompt = realise(self._power, self._plan)
+        x, prompt = realise(self._bank, self._plan)
         strata = torch.arange(len(x), device=x.device) + torch.rand(len(x), device=x.device)
         t = (strata / len(x)) ** 1.3  # A sound's outline is settled early, in the heaviest noise.
         with self._autocast:

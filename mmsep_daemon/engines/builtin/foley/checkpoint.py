@@ -7,12 +7,15 @@ import msgspec
 import torch
 from safetensors import safe_open
 from safetensors.torch import save
+from torch import Tensor
 
+from mmsep_daemon.engines.builtin.foley.mel import DB, SILENCE
 from mmsep_daemon.engines.builtin.foley.network import Config, Network
 from mmsep_protocol.errors import Code, MmsepError
 
 FORMAT = "1"
 FEWEST_TO_QUANTISE = 20_000
+OUTLINE_STEP = 0.4 * DB
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,10 @@ class Contents:
     training: dict[str, float]
 
 
-def write(path: Path, network: Network, contents: Contents, offered: tuple[str, ...]) -> None:
-    tensors = {}
+def write(
+    path: Path, network: Network, outlines: Tensor, contents: Contents, offered: tuple[str, ...]
+) -> None:
+    tensors = {"outlines": ((outlines - SILENCE) / OUTLINE_STEP).round().clamp(0, 255).byte()}
     for name, parameter in network.named_parameters():
         weight = parameter.detach().float().cpu().contiguous()
         if weight.numel() < FEWEST_TO_QUANTISE:
@@ -61,6 +66,13 @@ def read_contents(path: Path) -> Contents:
         message = f"{path} has format {found}, not {FORMAT}. Reinstall mmsep."
         raise MmsepError(Code.INTERNAL, message)
     return msgspec.json.decode(metadata["contents"], type=Contents)
+
+
+def read_outlines(path: Path) -> Tensor:
+    """One for each voice, as `sketch` takes them."""
+    with safe_open(path, "pt") as file:
+        outlines: Tensor = SILENCE + OUTLINE_STEP * file.get_tensor("outlines").float()
+    return outlines
 
 
 def read_network(path: Path) -> Network:

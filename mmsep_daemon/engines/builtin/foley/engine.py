@@ -14,6 +14,7 @@ from mmsep_daemon.engines.builtin.foley.cues import Cues, Hits, frame_at
 from mmsep_daemon.engines.builtin.foley.events import curves
 from mmsep_daemon.engines.builtin.foley.network import FRAMES, FRAMES_PER_TOKEN, Network, Prompt
 from mmsep_daemon.engines.builtin.foley.request import understand
+from mmsep_daemon.engines.builtin.foley.sketch import SPREAD, sketch, transpose
 from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS, offered
 from mmsep_daemon.engines.builtin.foley.vocoder import REACH, Vocoder
 from mmsep_daemon.engines.builtin.lexicon import Lexicon
@@ -30,6 +31,7 @@ LOUDEST_FRAME = 12.0  # in all its bands, rumble included
 KNEE = 0.6  # the sample value above which the rare peak is rounded off
 CEILING = 0.89
 LAG_S = 0.016  # Sound that leads its picture is noticed sooner than sound that trails it.
+SPEEDS = (0.92, 1.08)
 NARROW_SHARE = 0.25  # how much less often a voice with no treble is chosen
 FRAME_NOISE, PHASE_NOISE, CUE_NOISE, CASTING = range(4)
 
@@ -41,6 +43,7 @@ class FoleyEngine:
     def __init__(self, entry: Entry, pool: Pool) -> None:
         self._name, self._path, self._pool = entry.info.name, entry.files["generator"], pool
         self.contents = checkpoint.read_contents(self._path)
+        self.outlines = checkpoint.read_outlines(self._path)
         self._offered = offered(self._path)
         self._lexicon = Lexicon.load()
 
@@ -113,7 +116,8 @@ class Part:
         rng = np.random.default_rng([seed, self._purpose(CASTING)])
         cast = rng.choice(len(voices), np.count_nonzero(shares), False, shares / shares.sum())
         self._voice = int(cast[take % len(cast)]) + 1
-        self._speed = float(rng.uniform(-0.6, 0.6, take + 1)[take])
+        speed = rng.uniform(*SPEEDS, take + 1)[take]
+        self._outline = transpose(engine.outlines[self._voice - 1], speed)
         self.voice = voices[self._voice - 1]
 
     def play(self, scene: Scene, hits: Hits | None, check: Check) -> Tensor:
@@ -126,21 +130,22 @@ class Part:
         whole = max(FRAMES, frames + -frames % FRAMES_PER_TOKEN)
         known = torch.zeros(1, 0, mel.BANDS) if self._chain.known is None else self._chain.known
         settled = known.shape[1]
-        timing = curves(self._cues.plan(frame_at(scene.start_s), settled, frames, hits), whole)
+        events = self._cues.plan(frame_at(scene.start_s), settled, frames, hits)
+        timing = torch.from_numpy(curves(events, whole))[None]
+        mean = sketch(self._outline[None], timing)
         prompt = Prompt(
             torch.tensor([self._sound]),
             torch.tensor([self._voice]),
-            torch.tensor([self._speed]),
-            torch.from_numpy(timing)[None],
-            F.pad(known, (0, 0, 0, whole - settled)),
+            mean,
+            timing,
+            F.pad((known - mean[:, :settled]) / SPREAD, (0, 0, 0, whole - settled)),
             (torch.arange(whole) < settled).float()[None],
         )
         network = self._engine.network()
         device = network.head.weight.device
         start = noise((1, whole, mel.BANDS), *key, self._purpose(FRAME_NOISE)).to(device)
         x = self._brush.paint(network, Prompt(*(p.to(device) for p in prompt)), start, check).cpu()
-        if SOUNDS[self.voice.sound].kind != "bed":
-            x[:, prompt.curves[0, :, 0] == 0] = mel.SILENCE
+        x = torch.where(mean.amax(2, keepdim=True) > mel.SILENCE, mean + SPREAD * x, mean)
         x = x[:, :frames].clamp(mel.SILENCE, mel.LOUDEST)
 
         def vocode(joined: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 CURVES = 5
 LEAD = 2  # the frames before an event's start whose windows reach into it
@@ -33,3 +34,11 @@ def curves(events: Iterable[Event], frames: int) -> NDArray[np.float32]:
         result[heard, 3] = np.log(event.length / 40)
         result[heard, 4] = 2 * event.strength - 1
     return result
+
+
+def read_curves(curves: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Whether an event is heard, the frames to and from its start, its phase and strength."""
+    nearness, _, left, length, strength = curves.unbind(-1)
+    phase = (1 - left / 2).clamp(min=0)
+    lead = 1 / nearness.clamp(min=1 / (1 + LEAD)) - 1
+    return nearness > 0, lead, phase * 40 * length.exp(), phase, (strength + 1) / 2

@@ -14,6 +14,7 @@ BANDS = 128
 TOP_HZ = 20_000
 KNEE_HZ = 1500  # Bands are about one bin apart below it, and widen in proportion above.
 FLOOR = 1e-8  # the band power of silence, where a loud frame has a loudness of 1
+DB = 1 / 15  # one decibel, compressed
 SILENCE, LOUDEST = -2.0, 5.0  # the range of a compressed band
 
 

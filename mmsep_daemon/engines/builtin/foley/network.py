@@ -11,23 +11,22 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmsep_daemon.engines.builtin.foley.events import CURVES
-from mmsep_daemon.engines.builtin.foley.mel import BANDS
+from mmsep_daemon.engines.builtin.foley.mel import BANDS, SILENCE
 from mmsep_daemon.engines.flow.layers import Stream, TimeEmbedding, rotation
 
 FRAMES = 640  # of a scene
 FRAMES_PER_TOKEN = 4
 PATCHES = ((2, 2), (2, 2), (1, 2))  # the frames and bands that each scale joins
-VOICE_WIDTH = 48
+VOICE_WIDTH = 32
 
 
 @dataclass(frozen=True)
 class Config:
     sounds: int
     voices: int
-    width: int = 256
-    hidden: int = 640
-    blocks: int = 6
-    channels: tuple[int, ...] = (32, 64, 96)
+    width: int
+    blocks: int
+    channels: int  # at the finest scale
 
 
 class Prompt(NamedTuple):
@@ -35,7 +34,7 @@ class Prompt(NamedTuple):
 
     sound: Tensor  # (batch,)
     voice: Tensor  # (batch,): the training recording whose character it has
-    speed: Tensor  # (batch,): from -1, slow and low, to 1
+    sketch: Tensor  # (batch, frames, BANDS): what `x` and `known` are departures from
     curves: Tensor  # (batch, frames, CURVES)
     known: Tensor  # (batch, frames, BANDS): the frames to continue from
     given: Tensor  # (batch, frames): 1 where `known` counts, else 0
@@ -87,17 +86,17 @@ class Network(nn.Module):
     def __init__(self, config: Config) -> None:
         super().__init__()
         self.config = config
-        width, channels = config.width, config.channels
+        width, channels = config.width, [config.channels * scale for scale in (1, 2, 3)]
         self.sound_embedding = nn.Embedding(config.sounds + 1, width)
         self.voice_embedding = nn.Embedding(config.voices + 1, VOICE_WIDTH)
         nn.init.normal_(self.sound_embedding.weight, std=0.3)
         nn.init.normal_(self.voice_embedding.weight, std=0.3)
-        self.character = nn.Linear(VOICE_WIDTH + 1, width)
+        self.character = nn.Linear(VOICE_WIDTH, width)
         self.timing = nn.Linear(FRAMES_PER_TOKEN * (CURVES + 1), width)
         self.time = TimeEmbedding(64, width, 100)
         self.blend = nn.Linear(width, width)
 
-        self.stem = PlaneConv(8, channels[0])
+        self.stem = PlaneConv(16, channels[0])
         self.stem_timing = nn.Linear(PATCHES[0][0] * (CURVES + 1), channels[0])
         self.falling, self.rising = (
             nn.ModuleList(Residual(c, BANDS >> (i + 1), width) for i, c in enumerate(channels))
@@ -113,7 +112,7 @@ class Network(nn.Module):
         self.up = nn.ModuleList(nn.Linear(coarse, fine) for fine, coarse in steps)
         token = channels[-1] * (BANDS >> len(channels))
         self.to_tokens, self.from_tokens = nn.Linear(token, width), nn.Linear(width, token)
-        self.blocks = nn.ModuleList(Stream(width, config.hidden, 1) for _ in range(config.blocks))
+        self.blocks = nn.ModuleList(Stream(width, 5 * width // 2, 1) for _ in range(config.blocks))
         self.head = PlaneConv(channels[0], 4)
         for name, module in self.named_modules():
             if name.endswith(("adaLN_modulation", "head")):
@@ -130,14 +129,15 @@ class Network(nn.Module):
         variance = time.square() + (1 - time).square()
         given = prompt.given[..., None]
         timing = torch.cat([prompt.curves, given], -1).to(dtype)
-        voice = torch.cat([self.voice_embedding(prompt.voice), prompt.speed[:, None].to(dtype)], -1)
+        voice = self.voice_embedding(prompt.voice)
         whole = self.sound_embedding(prompt.sound) + self.character(voice) + self.time(t)
         rows = whole[:, None] + self.timing(timing.view(batch, frames // FRAMES_PER_TOKEN, -1))
         rows = rows + self.blend(F.silu(rows))
         condition = F.silu(rows)
 
-        planes = torch.stack([x * variance.rsqrt(), prompt.known * given], -1).to(dtype)
-        y = self.stem(_join(planes, PATCHES[0]))
+        room = (prompt.sketch - SILENCE).clamp(max=1)  # Nothing is quieter than silence.
+        planes = torch.stack([x * variance.rsqrt(), prompt.known * given, prompt.sketch, room], -1)
+        y = self.stem(_join(planes.to(dtype), PATCHES[0]))
         y = y + self.stem_timing(timing.view(batch, y.shape[1], 1, -1))
         skips = []
         for scale, residual in enumerate(self.falling):

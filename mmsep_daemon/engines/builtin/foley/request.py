@@ -9,6 +9,16 @@ from mmsep_protocol.errors import Code, MmsepError
 
 MOST_SOUNDS = 3
 ELSEWHERE = 'an MMAudio model ("mmsep models list")'
+# The lexicon's groups that name whole families of the training data, which it does not list.
+FAMILIES = {
+    "family:animal": (
+        "dog barking", "cat meowing", "cow mooing", "sheep bleating", "pig", "frog croaking",
+        "crow cawing", "rooster crowing", "hen clucking", "bird call", "birdsong", "crickets",
+        "insect buzzing",
+    ),
+    "family:vehicle": ("engine", "traffic", "car horn", "train", "airplane", "helicopter"),
+    "family:weapon": ("gunshot", "gun handling", "explosion", "fireworks"),
+}  # fmt: skip
 
 
 def understand(query: Query, lexicon: Lexicon, offered: Sequence[str]) -> Meaning:
@@ -36,7 +46,7 @@ def understand(query: Query, lexicon: Lexicon, offered: Sequence[str]) -> Meanin
         )
     for sound in meaning.wanted:
         if sound not in offered:
-            members = [name for name in known_sounds()[sound] if name in offered]
+            members = [name for name in _covered(sound) if name in offered]
             raise _refusal(
                 f'"{sound}" is many sounds. Name one of them: {", ".join(members)}.'
                 if members
@@ -48,10 +58,14 @@ def understand(query: Query, lexicon: Lexicon, offered: Sequence[str]) -> Meanin
             f"The built-in model makes at most {MOST_SOUNDS} sounds at once, and the query names "
             f"{len(meaning.wanted)}. Generate them as separate stems."
         )
-    covered = (name for sound in named for name in known_sounds()[sound])
+    covered = (name for sound in named for name in _covered(sound))
     return Meaning(
         meaning.wanted, tuple(dict.fromkeys(n for n in covered if n not in meaning.wanted))
     )
+
+
+def _covered(sound: str) -> list[str]:
+    return [name for label in known_sounds()[sound] for name in FAMILIES.get(label, [label])]
 
 
 def _refusal(message: str) -> MmsepError:

@@ -1,4 +1,4 @@
-"""What the service and its worker say to each other, over the worker's standard input and output.
+"""What the service and a worker say to each other, over the worker's standard input and output.
 
 A pipe tells each side at once when the other has died.
 """
@@ -12,17 +12,8 @@ from msgspec import Struct
 
 from mmsep_protocol.messages import Done, Error, Generate, Progress, Result, Separate
 
-
-class Begin(Struct, tag=True, tag_field="type"):
-    job: str
-    request: Separate | Generate
-    folder: str  # for the stems
-    scratch: str  # for temporary files
-    upload: str  # the file of samples, if the request brought them
-
-
-class Abort(Struct, tag=True, tag_field="type"):
-    job: str
+DEVICE_FAILED = 70
+"""The exit status of a worker whose device cannot be used again by the same process."""
 
 
 class Ready(Struct, tag=True, tag_field="type"):
@@ -30,6 +21,13 @@ class Ready(Struct, tag=True, tag_field="type"):
 
     device: str
     loaded: tuple[str, ...]
+    devices: tuple[str, ...]  # all that should have a worker, if the user names none
+
+
+class Turn(Struct, tag=True, tag_field="type"):
+    """The job that is to blame if the worker is lost now. Repeated, it is the heartbeat."""
+
+    job: str
 
 
 class Writing(Struct, tag=True, tag_field="type"):
@@ -37,10 +35,33 @@ class Writing(Struct, tag=True, tag_field="type"):
 
     result: Result
     header_bytes: tuple[int, ...]
+    sources: tuple[tuple[int, ...] | None, ...]  # the stamps of the files that it reads
+
+
+class Kept(Struct):
+    """What a lost worker had written of a job."""
+
+    writing: Writing
+    frames: int
+
+
+class Begin(Struct, tag=True, tag_field="type"):
+    job: str
+    request: Separate | Generate
+    folder: str  # for the stems
+    scratch: str  # for temporary files
+    upload: str  # the file of samples, if the request brought them
+    receipt: str | None = None  # where to note the stems' names before they take them
+    kept: Kept | None = None
+
+
+class Abort(Struct, tag=True, tag_field="type"):
+    job: str
 
 
 Order = Begin | Abort
-Report = Ready | Writing | Progress | Done | Error
+Report = Ready | Turn | Writing | Progress | Done | Error
+"""An `Error` with no job says why the worker cannot start."""
 
 
 def send(pipe: IO[bytes], message: Order | Report) -> None:

@@ -126,7 +126,7 @@ def test_serve_ends_in_order_on_a_signal(own_home, long_wav, tmp_path):
     assert serve.returncode == 0
     assert gone(worker)
     assert not list((tmp_path / "out").iterdir())
-    assert [file.name for file in own_home.iterdir() if file.suffix != ".lock"] == []
+    assert [file.name for file in own_home.iterdir() if file.suffix != ".lock"] == ["mmsep-jobs"]
 
 
 def test_a_home_that_cannot_be_made_is_named(tmp_path):

@@ -1,6 +1,7 @@
 """One connection to a daemon, which sorts replies by the request that they answer."""
 
 from collections import deque
+from functools import cache
 from itertools import count
 from typing import TypeVar
 
@@ -11,7 +12,8 @@ from zmq.utils.monitor import recv_monitor_message
 from mmsep_protocol import framing
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.home import Connection
-from mmsep_protocol.messages import Error, Progress, Reply, Request
+from mmsep_protocol.messages import VERSION, Error, Progress, Reply, Request, Status, Work
+from mmsep_protocol.settings import Settings
 
 HANDSHAKE_MS = 5000
 POLL_MS = 200  # On Windows, Ctrl-C does not interrupt a poll.
@@ -24,6 +26,9 @@ Answer = tuple[Reply, bytes]
 
 class Channel:
     def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._patience = round(Settings.read().stall_s * 1000 / POLL_MS)
+        self._silence = 0  # in polls, not in seconds, which go by while the machine sleeps
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
         self._socket = context.socket(zmq.DEALER)
         self._socket.set(zmq.LINGER, LINGER_MS)
@@ -75,7 +80,8 @@ class Channel:
         return request_id
 
     def send(self, request: Request, samples: bytes | None = None) -> None:
-        header = framing.encode(request)
+        self._check_version(request)
+        header = framing.encode_request(request)
         if not self.lost():  # `receive` reports the loss, after all that came before it.
             self._socket.send_multipart([header, samples] if samples else [header])
 
@@ -89,8 +95,9 @@ class Channel:
             raise MmsepError(reply.code, reply.message)
         return reply, samples
 
-    def forget(self, request_id: int) -> None:
-        self._inboxes.pop(request_id, None)
+    def forget(self, request_id: int) -> int:
+        """Returns how many replies were left unread."""
+        return len(self._inboxes.pop(request_id, ()))
 
     def close(self) -> None:
         if not self._socket.closed:
@@ -98,9 +105,40 @@ class Channel:
             self._monitor.close(0)
             self._socket.close()
 
+    def _check_version(self, request: Request) -> None:
+        """Another release of the same protocol can still be asked about its jobs, and stopped."""
+        theirs = self._connection
+        if theirs.v != VERSION:
+            raise MmsepError(
+                Code.VERSION_MISMATCH,
+                f"The daemon speaks version {theirs.v} of the protocol, and this client {VERSION}. "
+                f"Stop it with its own release of mmsep, or end process {theirs.pid}.",
+            )
+        if isinstance(request, Work) and theirs.release != (ours := _release()):
+            raise MmsepError(
+                Code.VERSION_MISMATCH,
+                f"The running daemon is of {theirs.release or 'an earlier release'}, and this is "
+                f'mmsep {ours}. Run "mmsep stop" once "mmsep jobs" shows nothing that you need, '
+                "and try again. If this program is the older of the two, restart it instead.",
+            )
+
+    def _bear_silence(self) -> None:
+        """A frozen daemon keeps its connections. One that is only busy answers a `status`."""
+        self._silence += 1
+        if self._silence == self._patience:
+            self.send(Status(id=next(self._ids)))
+        elif self._silence > 2 * self._patience:
+            self.close()
+            raise MmsepError(
+                Code.DAEMON_UNAVAILABLE,
+                f"The daemon has stopped answering. End process {self._connection.pid}, "
+                "and run the command again.",
+            )
+
     def _sort_one(self) -> None:
         if not self._socket.closed and not self._poller.poll(POLL_MS):
-            return
+            return self._bear_silence()
+        self._silence = 0
         if self._socket.closed or not self._socket.poll(0):
             raise MmsepError(
                 Code.DAEMON_UNAVAILABLE,
@@ -112,3 +150,10 @@ class Channel:
             if isinstance(reply, Progress) and inbox and isinstance(inbox[-1][0], Progress):
                 inbox.pop()
             inbox.append((reply, b"".join(samples)))
+
+
+@cache
+def _release() -> str:
+    from importlib.metadata import version  # here, since `mmsep status` need not wait for it
+
+    return version("mmsep")

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from mmsep_clients.channel import Channel
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.home import ALREADY_RUNNING, Home, owner_only
+from mmsep_protocol.settings import Settings
 
 # -P keeps the current folder, with whatever Python files it holds, off the import path.
 RUN_MODULE = (sys.executable, "-P", "-m")
 SERVICE = "mmsep_daemon.service"
 START_WAIT_S = 60
-MAX_LOG_BYTES = 1 << 20
 
 
 def connect(home: Home) -> Channel:
@@ -44,14 +44,13 @@ def hand_over(module: str, arguments: Sequence[str] = ()) -> int:
 
 
 def _spawn(home: Home) -> subprocess.Popen[bytes]:
+    Settings.read()  # so that a wrong one is named here, and not only in the log
     flags = 0
     if sys.platform == "win32":
         flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
     try:
         home.create()
         with open(home.log_file, "ab", opener=owner_only) as log:
-            if log.tell() > MAX_LOG_BYTES:
-                log.truncate(0)
             daemon = subprocess.Popen(
                 (*RUN_MODULE, SERVICE),
                 stdin=subprocess.DEVNULL,

@@ -5,12 +5,46 @@ import gc
 import psutil
 import torch
 
+from mmsep_protocol.errors import Code, MmsepError
+
 
 def choose_device() -> torch.device:
     """CUDA where there is one, else Apple's MPS, else the CPU."""
     if torch.cuda.is_available():
         return torch.device("cuda")
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def all_devices() -> tuple[str, ...]:
+    """Every device of the kind that `choose_device` picks."""
+    kind = choose_device().type
+    return (
+        tuple(f"cuda:{n}" for n in range(torch.cuda.device_count())) if kind == "cuda" else (kind,)
+    )
+
+
+def open_device(name: str) -> torch.device:
+    """Also makes it this process's own, for the calls of torch that name no device."""
+    present = dict.fromkeys((*all_devices(), "cpu"))
+    name = "cuda:0" if name == "cuda" else name
+    if name not in present:
+        raise MmsepError(
+            Code.WORKER_DIED,
+            f"There is no device {name}. Set MMSEP_DEVICES to some of {','.join(present)}, "
+            'or unset it. Then run "mmsep stop", and try again.',
+        )
+    device = torch.device(name)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
+
+
+def is_usable(device: torch.device) -> bool:
+    """After a device-side assert or a failed launch, every CUDA call of the process fails."""
+    try:
+        return bool(torch.ones(1, device=device).item())
+    except RuntimeError as error:
+        return is_out_of_memory(error)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -1,11 +1,24 @@
-"""Checks on paths, and the names of unfinished stems. Light enough for the service to import."""
+"""Checks on paths, and signs that a file has changed. Light enough for the service to import."""
 
 import stat
 import tempfile
+import zlib
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from mmsep_protocol.errors import Code, MmsepError
+
+SAMPLES, SAMPLE_BYTES = 4, 4096
+
+
+class Stamp(NamedTuple):
+    """Changes with the content, even where a copy keeps the size and date of what it replaces."""
+
+    size: int
+    modified: int
+    changed: int  # which no program can set back. On Windows it is the time of creation.
+    sampled: int
 
 
 def check_readable(path: Path, code: Code = Code.UNREADABLE_AUDIO) -> None:
@@ -49,16 +62,25 @@ def unwritable(folder: Path, cause: str | None) -> MmsepError:
     )
 
 
-def draft_path(folder: Path, job: str, index: int) -> Path:
-    """Where a stem grows until it is whole."""
-    return folder / f".mmsep-{job}-{index}.part"
+def home_unwritable(error: OSError) -> MmsepError:
+    return MmsepError(
+        Code.UNWRITABLE_OUTPUT,
+        f"mmsep's home cannot be written: {error.strerror}. "
+        "Make room on its disk, or move it with MMSEP_HOME.",
+    )
 
 
-def remove_drafts(folder: Path, job: str) -> None:
-    """Searches the folder, for a job whose worker may have died before it listed its stems."""
-    with suppress(OSError):  # The folder may have gone, or be read-only by now.
-        for draft in list(folder.glob(f".mmsep-{job}-*.part")):
-            draft.unlink()
+def stamp(path: Path) -> Stamp | None:
+    """None for what is not a regular file that can be read."""
+    with suppress(OSError):
+        status, sampled = path.stat(), 0
+        if stat.S_ISREG(status.st_mode):
+            with path.open("rb") as file:
+                for index in range(SAMPLES):
+                    file.seek(max(0, status.st_size - SAMPLE_BYTES) * index // (SAMPLES - 1))
+                    sampled = zlib.crc32(file.read(SAMPLE_BYTES), sampled)
+            return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, sampled)
+    return None
 
 
 def identity(path: Path) -> tuple[int, int] | None:

@@ -4,13 +4,14 @@ import os
 import re
 import shutil
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from mmsep_daemon.media import bwf, pcm
-from mmsep_daemon.media.files import draft_path, unwritable
+from mmsep_daemon.media.files import unwritable
+from mmsep_daemon.media.naming import claim, draft_path, remove_drafts
 from mmsep_daemon.media.pcm import Audio
 from mmsep_daemon.media.source import Tags
 from mmsep_protocol.errors import Code, MmsepError
@@ -18,6 +19,10 @@ from mmsep_protocol.messages import Result, Stem, Work
 
 SOURCE_NAME_BYTES = 140
 QUERY_NAME_BYTES = 60
+# What Windows refuses, and the controls that would reorder a name on screen or end its line.
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f<>:"/\\|?*\u2028-\u202e\u2066-\u2069]')
+# On Windows these are devices, whatever follows the first dot.
+_DEVICE = re.compile(r"\A(?=(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[0-9¹²³]) *\.)", re.I)
 
 
 class StemWriter:
@@ -32,8 +37,8 @@ class StemWriter:
             for stem in result.stems
         ]
         self._drafts = [draft_path(folder, result.job, i) for i in range(len(result.stems))]
-        self._data_bytes = result.frames * result.channels * bits // 8
-        self._written = 0
+        self._frame_bytes = result.channels * bits // 8
+        self._written = self._kept = 0
         self._open = ExitStack()
 
     def _about(self, stem: Stem, request: Work, tags: Tags) -> dict[str, str]:
@@ -52,23 +57,31 @@ class StemWriter:
         """A stem's own query. A residual or a mix answers to all of them."""
         return [stem.query] if stem.query else [s.query for s in self._result.stems if s.query]
 
-    def begin(self) -> None:
+    def begin(self, kept: int = 0) -> None:
+        """The first `kept` frames are in the drafts already, from a worker that was lost."""
+        self._kept = kept
         with self._reporting():
             self._folder.mkdir(exist_ok=True)
-            needed, free = (
-                self._data_bytes * len(self._drafts),
-                shutil.disk_usage(self._folder).free,
-            )
-            if needed > free:
+            needed = (self._result.frames - kept) * self._frame_bytes * len(self._drafts)
+            if needed > (free := shutil.disk_usage(self._folder).free):
                 raise unwritable(
                     self._folder, f"they need {needed >> 20} MiB, and {free >> 20} are free"
                 )
-            self._files = [self._open.enter_context(draft.open("xb")) for draft in self._drafts]
+            if not kept:
+                remove_drafts(self._folder, self._result.job)
+            mode = "r+b" if kept else "xb"
+            self._files = [self._open.enter_context(draft.open(mode)) for draft in self._drafts]
             for file, header in zip(self._files, self.headers, strict=True):
-                file.write(header)
+                if kept:
+                    file.seek(len(header) + kept * self._frame_bytes)
+                else:
+                    file.write(header)
 
     def write(self, stems: Sequence[Audio]) -> None:
         """The next `(channels, frames)` of each stem, already quantised. Readable on return."""
+        if not all(map(os.path.exists, self._drafts)):  # An open file outlives its folder.
+            raise unwritable(self._folder, "it was moved or emptied during the job")
+        skip = max(0, self._kept - self._written)
         for file, audio, stem in zip(self._files, stems, self._result.stems, strict=True):
             if not pcm.fits(audio, self._bits):
                 seconds = (self._result.start_frame + self._written) / self._result.rate
@@ -78,58 +91,46 @@ class StemWriter:
                     "cannot hold. Ask for 32 bits, the default, which does not clip.",
                 )
             with self._reporting():
-                file.write(pcm.interleave(audio, self._bits))
+                file.write(pcm.interleave(audio[:, skip:], self._bits))
                 file.flush()
         self._written += stems[0].shape[-1]
 
-    def finish(self, source_name: str) -> list[Path]:
-        """Names the stems `source.query.role.wav`, with the first take number that is free."""
+    def finish(
+        self, source_name: str, scratch: Path, announce: Callable[[list[Path]], None]
+    ) -> list[Path]:
+        """Names the stems `source.query.role.wav`, with the first take number that is free.
+
+        `announce` is told the names before any is taken.
+        """
         with self._reporting():
             for file in self._files:
-                file.write(bytes(self._data_bytes % 2))
+                file.write(bytes(self._result.frames * self._frame_bytes % 2))
                 file.flush()
                 os.fsync(file.fileno())
             self._open.close()
             names = self._names(source_name)
             for take in count(1):
                 suffix = ".wav" if take == 1 else f".{take}.wav"
-                paths = [self._folder / (name + suffix) for name in names]
-                if not any(map(os.path.lexists, paths)) and self._claim(paths):
-                    break
+                paths = [self._folder / _DEVICE.sub("_", name + suffix) for name in names]
+                if not any(map(os.path.lexists, paths)):
+                    announce(paths)
+                    if claim(list(zip(self._drafts, paths, strict=True)), scratch):
+                        break
         return paths
 
     def close(self) -> None:
         with suppress(OSError):  # A full disk fails again as the buffers are let go.
             self._open.close()
-        for draft in self._drafts:
-            with suppress(OSError):  # It was renamed or never made, or its folder has gone.
-                draft.unlink()
+        remove_drafts(self._folder, self._result.job)
 
     def _names(self, source_name: str) -> list[str]:
-        source = _cut(
-            re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", source_name).lstrip("."), SOURCE_NAME_BYTES
-        )
+        source = _cut(_UNSAFE.sub("_", source_name).lstrip("."), SOURCE_NAME_BYTES)
         names: list[str] = []
         for index, stem in enumerate(self._result.stems):
             query = _cut("+".join(map(_slug, self._queries(stem))), QUERY_NAME_BYTES)
             name = ".".join(filter(None, (source, query, stem.role)))
             names.append(f"{name}-{index + 1}" if name in names else name)
         return names
-
-    def _claim(self, paths: Sequence[Path]) -> bool:
-        """Gives every draft its name or none of them, and never replaces a file."""
-        with ExitStack() as undo:
-            for draft, path in zip(self._drafts, paths, strict=True):
-                try:
-                    os.link(draft, path)
-                    undo.callback(path.unlink)
-                except OSError:  # The name was taken just now, or this is exFAT or a share.
-                    if os.path.lexists(path):
-                        return False
-                    draft.rename(path)
-                    undo.callback(path.rename, draft)
-            undo.pop_all()
-        return True
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -1,16 +1,69 @@
 """What can be refused without opening the audio or picture, so that it is refused at once."""
 
+import shutil
+from functools import partial
 from pathlib import Path
 
 from mmsep_daemon.engines import catalogue
-from mmsep_daemon.media.files import check_readable, check_writable
+from mmsep_daemon.media.files import check_readable, check_writable, home_unwritable
+from mmsep_daemon.service.host import Errand, Host
 from mmsep_protocol.errors import Code, MmsepError
-from mmsep_protocol.home import Home
+from mmsep_protocol.framing import SAMPLE_BYTES
 from mmsep_protocol.messages import MAX_HOURS, File, Generate, Samples, Separate, Work
+from mmsep_protocol.records import Record
 from mmsep_protocol.times import parse_fps, parse_offset, parse_time
 
 
-def admit(request: Separate | Generate, home: Home) -> None:
+class Admission:
+    """Checks a request, on an errand, since its paths may be on a drive that has stalled."""
+
+    def __init__(self, host: Host, request: Separate | Generate) -> None:
+        self._host = host
+        self._trying = host.home.path, Code.INTERNAL
+        self._errand = Errand(host, partial(self._check, request))
+
+    @property
+    def over(self) -> bool:
+        return self._errand.over
+
+    def grant(self, record: Record) -> str:
+        """Saves the job's record and names its model, or raises its refusal."""
+        try:
+            model = self._errand.result()
+        except TimeoutError:
+            path, code = self._trying
+            raise MmsepError(
+                code,
+                f"{path} did not answer in {self._host.settings.stall_s:g} s. "
+                "Check its drive and the network, and try again.",
+            ) from None
+        try:
+            record.save(self._host.home)
+        except OSError as error:
+            raise home_unwritable(error) from None
+        return model
+
+    def _check(self, request: Separate | Generate) -> str:
+        home = self._host.home
+        _check_fields(request)
+        model = catalogue.choose(request, home).info.name
+        if isinstance(request, Separate):
+            if isinstance(request.audio, File):
+                check_readable(*self._try(request.audio.path, Code.UNREADABLE_AUDIO))
+            else:
+                _check_samples(request.audio, home.spool)
+        for path in dict.fromkeys(segment.path for segment in request.picture):
+            check_readable(*self._try(path, Code.UNREADABLE_PICTURE))
+        if request.output:
+            check_writable(self._try(request.output, Code.UNWRITABLE_OUTPUT)[0])
+        return model
+
+    def _try(self, path: str, code: Code) -> tuple[Path, Code]:
+        self._trying = _absolute(path), code
+        return self._trying
+
+
+def _check_fields(request: Separate | Generate) -> None:
     if isinstance(request, Separate):
         fault, times = _separation_fault(request), [request.handles, None]
     else:
@@ -25,13 +78,6 @@ def admit(request: Separate | Generate, home: Home) -> None:
             parse_offset(segment.offset)
     if request.fps:
         parse_fps(request.fps)
-    catalogue.choose(request, home)
-    if isinstance(request, Separate):
-        _check_audio(request.audio)
-    for path in dict.fromkeys(segment.path for segment in request.picture):
-        check_readable(_absolute(path), Code.UNREADABLE_PICTURE)
-    if request.output:
-        check_writable(_absolute(request.output))
 
 
 def _separation_fault(request: Separate) -> str | None:
@@ -79,13 +125,18 @@ def _picture_fault(request: Work) -> str | None:
     return None
 
 
-def _check_audio(audio: File | Samples) -> None:
-    if isinstance(audio, File):
-        check_readable(_absolute(audio.path))
-    elif audio.frames == 0:
+def _check_samples(audio: Samples, spool: Path) -> None:
+    if audio.frames == 0:
         raise MmsepError(Code.BAD_REGION, "The audio has no frames. Send at least one.")
-    elif audio.frames > MAX_HOURS * 3600 * audio.rate:
+    if audio.frames > MAX_HOURS * 3600 * audio.rate:
         raise MmsepError(Code.OVER_LIMIT, f"The audio is over {MAX_HOURS} hours long. Divide it.")
+    needed, free = audio.frames * audio.channels * SAMPLE_BYTES, shutil.disk_usage(spool).free
+    if needed > free:
+        raise MmsepError(
+            Code.OVER_LIMIT,
+            f"The samples need {needed >> 20} MiB in {spool}, and {free >> 20} are free. "
+            "Name a file in their place, or make room.",
+        )
 
 
 def _absolute(text: str) -> Path:

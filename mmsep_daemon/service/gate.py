@@ -18,7 +18,7 @@ MAX_FRAME_BYTES = 16 * MAX_SAMPLE_BYTES
 class Gate:
     """Poll `router` for requests, and call `authenticate` whenever `zap` is readable."""
 
-    def __init__(self, context: zmq.Context[zmq.Socket[bytes]]) -> None:
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], release: str) -> None:
         server_public, server_secret = zmq.curve_keypair()
         client_public, client_secret = zmq.curve_keypair()
         self._client_key = client_public
@@ -39,6 +39,7 @@ class Gate:
             server_public=server_public.decode(),
             client_public=client_public.decode(),
             client_secret=client_secret.decode(),
+            release=release,
         )
 
     def authenticate(self) -> None:

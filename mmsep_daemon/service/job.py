@@ -1,155 +1,203 @@
-"""One job as the service knows it: its state, and the files that hold its samples."""
+"""One job as the service knows it: its record, its place in the queue, and its files."""
 
+import logging
 import secrets
 import shutil
 import time
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-import numpy as np
+from msgspec.structs import replace
 
 from mmsep_daemon import link
-from mmsep_daemon.media import pcm
-from mmsep_daemon.media.files import draft_path, identity, remove_drafts, unwritable
+from mmsep_daemon.media.files import home_unwritable
+from mmsep_daemon.media.naming import draft_path
+from mmsep_daemon.service import disk
+from mmsep_daemon.service.host import Errand, Host
+from mmsep_daemon.service.upload import Upload
+from mmsep_protocol import messages as m
 from mmsep_protocol.errors import Code, MmsepError
-from mmsep_protocol.framing import SAMPLE_BYTES, SAMPLE_TYPE, chunk_frames
-from mmsep_protocol.messages import (
-    Done,
-    Error,
-    File,
-    Generate,
-    JobInfo,
-    Progress,
-    Samples,
-    Separate,
-    State,
-)
+from mmsep_protocol.records import Record
+
+log = logging.getLogger(__name__)
 
 
 class Job:
-    def __init__(self, request: Separate | Generate, spool: Path) -> None:
-        self.id = secrets.token_hex(4)
-        self.request = request
-        self._audio = request.audio if isinstance(request, Separate) else None
-        self.state: State = "uploading" if isinstance(self._audio, Samples) else "queued"
-        self.writing: link.Writing | None = None
-        self.progress: Progress | None = None
-        self.outcome: Done | Error | None = None
+    """It ends in two steps: `end` starts the clearing up, and `advance` then sets `outcome`."""
+
+    def __init__(self, host: Host, record: Record) -> None:
+        self.id, self.record, self._host = record.info.job, record, host
+        self.accepted = False
+        self.request: m.Separate | m.Generate | None = None  # until it ends
+        self.model = ""
+        self.cancelled = self.retried = False
+        self.started: m.Result | None = None
+        self.progress: m.Progress | None = None
+        self.stems: disk.Stems | None = None
+        self.outcome: m.Done | m.Error | None = None
         self.spooled_bytes = 0
-        self.used = time.monotonic()
-        self._spool = spool
-        self._folder = Path(request.output) if request.output else spool / self.id
-        self._upload = spool / f"{self.id}.f32"
-        self._uploaded_frames = 0
-        self._as_written: list[tuple[int, int] | None] = []
+        self.used = host.now
+        self._folder = Path(record.output) if record.output else host.home.spool / self.id
+        self._samples = host.home.spool / f"{self.id}.f32"
+        self._receipt = record.path(host.home).with_suffix(".receipt")
+        self._upload: Upload | None = None
+        self._writing: link.Writing | None = None
+        self._ending: tuple[m.Done | m.Error, Errand[disk.Settled]] | None = None
 
-    def order(self) -> link.Begin:
-        return link.Begin(
-            self.id, self.request, str(self._folder), str(self._spool), str(self._upload)
+    @classmethod
+    def new(cls, host: Host, request: m.Separate | m.Generate) -> "Job":
+        record = Record(
+            asked_ns=time.time_ns(),
+            info=_describe(request),
+            output=request.output,
+            bits=request.bits,
         )
+        job = cls(host, record)
+        job.request = request
+        if isinstance(request, m.Separate) and isinstance(request.audio, m.Samples):
+            job._upload, job.state = Upload(job._samples, request.audio), "uploading"
+        return job
 
-    def info(self) -> JobInfo:
-        request, outcome = self.request, self.outcome
-        if isinstance(request, Separate):
-            source = request.audio.path if isinstance(request.audio, File) else request.audio.name
-            queries = request.queries
+    @classmethod
+    def restore(cls, host: Host, record: Record) -> "Job":
+        """A job of an earlier daemon."""
+        job, info = cls(host, record), record.info
+        job.accepted = True
+        failure = m.Error(info.code or Code.INTERNAL, info.error or "", job.id)
+        outcome = m.Done(info.result) if info.result else failure
+        if record.cleared:
+            job._publish(outcome)
         else:
-            source = request.picture[0].path if request.picture else ""
-            queries = (request.query,) if request.query else ()
-        return JobInfo(
+            job.end(outcome)
+        return job
+
+    @property
+    def state(self) -> m.State:
+        return self.record.info.state
+
+    @state.setter
+    def state(self, state: m.State) -> None:
+        self.record.info = replace(self.record.info, state=state)
+
+    def order(self, request: m.Separate | m.Generate) -> link.Begin:
+        """A second try keeps the frames that streams may already have sent."""
+        kept = self._writing and link.Kept(self._writing, self.stems.frames if self.stems else 0)
+        return link.Begin(
             job=self.id,
-            state=self.state,
-            audio=source,
-            queries=queries,
-            fraction=self.progress.frames_done / self.progress.frames if self.progress else 0.0,
-            result=outcome.result if isinstance(outcome, Done) else None,
-            error=outcome.message if isinstance(outcome, Error) else None,
-            task=type(request).__name__.lower(),
+            request=request,
+            folder=str(self._folder),
+            scratch=str(self._host.home.spool),
+            upload=str(self._samples),
+            receipt=str(self._receipt),
+            kept=kept,
         )
 
     def add_samples(self, offset: int, payload: bytes) -> None:
-        """Spools `(channels, frames)` samples. The job is queued when all have come."""
-        audio = self._audio
-        if self.state != "uploading" or not isinstance(audio, Samples):
+        """The job is queued when all have come."""
+        if not (self._upload and self.request and self.state == "uploading"):
             raise MmsepError(
                 Code.BAD_REQUEST, f"Job {self.id} is {self.state}, and takes no samples."
             )
-        frames, rest = divmod(len(payload), audio.channels * SAMPLE_BYTES)
-        room = min(audio.frames - self._uploaded_frames, chunk_frames(audio.channels))
-        if rest or offset != self._uploaded_frames or not 0 < frames <= room:
-            raise MmsepError(
-                Code.BAD_MESSAGE,
-                f"{len(payload)} bytes came for offset {offset}. Send from 1 to {room} frames of "
-                f"{audio.channels} float32 channels, for offset {self._uploaded_frames}.",
-            )
-        samples = np.frombuffer(payload, SAMPLE_TYPE).reshape(audio.channels, frames)
         try:
-            with self._upload.open("ab") as file:
-                file.write(pcm.interleave(samples, 32))
+            self._upload.add(offset, payload)
         except OSError as error:
-            refusal = unwritable(self._spool, error.strerror)
+            refusal = home_unwritable(error)
             self.fail(refusal.code, refusal.message)
             raise refusal from None
-        self._uploaded_frames += frames
-        self.used = time.monotonic()
-        if self._uploaded_frames == audio.frames:
+        self.used = self._host.now
+        if self._upload.whole:
             self.state = "queued"
 
-    def read(self, offset: int) -> tuple[int, bytes] | None:
-        """Some finished frames of all stems: their count and `(stems, channels, frames)` bytes.
+    def begin_writing(self, writing: link.Writing) -> None:
+        self._writing, self.started = writing, writing.result
+        self.record.header_bytes = writing.header_bytes
 
-        None if there are none to be had now.
-        """
-        if not (self.writing and self.progress) or isinstance(self.outcome, Error):
-            return None
-        result = self.writing.result
-        frames = min(
-            self.progress.frames_done - offset, chunk_frames(len(result.stems) * result.channels)
-        )
-        if frames <= 0:
-            return None
-        self.used = time.monotonic()
-        paths = self._paths()
-        stems = []
-        try:
-            if self.outcome and list(map(identity, paths)) != self._as_written:
-                raise FileNotFoundError
-            for path, header_bytes in zip(paths, self.writing.header_bytes, strict=True):
-                with path.open("rb") as file:
-                    stems.append(
-                        pcm.read_frames(
-                            file, offset, frames, result.channels, self.request.bits, header_bytes
-                        )
-                    )
-        except (OSError, EOFError):
-            if not self.outcome:
-                return None  # They are being renamed or removed, and the worker will say which.
-            raise MmsepError(
-                Code.STEMS_GONE, f"The stems of job {self.id} were moved or changed. Run it again."
-            ) from None
-        return frames, np.stack(stems, dtype=SAMPLE_TYPE).tobytes()
+    def move_on(self, progress: m.Progress) -> None:
+        """A second try is silent until it has passed the first."""
+        if self.started and progress.frames_done > (self.stems.frames if self.stems else 0):
+            self.progress = progress
+            fraction = progress.frames_done / progress.frames
+            self.record.info = replace(self.record.info, fraction=fraction)
+            drafts = [draft_path(self._folder, self.id, i) for i in range(len(self.started.stems))]
+            self.stems = self._stems(drafts, self.started, progress.frames_done)
 
-    def end(self, outcome: Done | Error) -> None:
-        self.outcome, self.used = outcome, time.monotonic()
-        self._upload.unlink(missing_ok=True)
-        if isinstance(outcome, Error):
-            self.state = "cancelled" if outcome.code == Code.CANCELLED else "failed"
-            remove_drafts(self._folder, self.id)
-            self.clear_spool()
-            return
-        self.state = "done"
-        self._as_written = list(map(identity, self._paths()))
-        if not self.request.output:
-            self.spooled_bytes = sum(found[0] for found in self._as_written if found)
+    def end(self, outcome: m.Done | m.Error) -> None:
+        self.request = self._writing = None
+        places = self._folder, self._receipt, self._host.home.spool
+        work = partial(disk.settle, self.id, outcome, *places)
+        self._ending = outcome, Errand(self._host, work)
 
     def fail(self, code: str, message: str) -> None:
-        self.end(Error(code, message, self.id))
+        self.end(m.Error(code, message, self.id))
+
+    def advance(self, now_or_never: bool = False) -> None:
+        """Records the job's end, once it has cleared up or its drive has been given up on."""
+        if not (self._ending and (self._ending[1].over or now_or_never)):
+            return
+        (outcome, errand), self._ending = self._ending, None
+        try:
+            settled = errand.result()
+        except OSError as error:
+            log.warning("Job %s could not clear up in %s: %r", self.id, self._folder, error)
+            settled = disk.Settled(outcome)
+        record, outcome = self.record, settled.outcome
+        record.header_bytes = settled.header_bytes or record.header_bytes
+        record.stamps = record.stamps or settled.stamps
+        record.cleared = settled.cleared or not record.output
+        if isinstance(outcome, m.Done):
+            ending = {"state": "done", "fraction": 1.0, "result": outcome.result}
+            record.info = replace(record.info, **ending, error=None, code=None)
+            if not record.output:
+                self.spooled_bytes = sum(found[0] for found in record.stamps if found)
+        else:
+            state = "cancelled" if outcome.code == Code.CANCELLED else "failed"
+            record.info = replace(
+                record.info, state=state, error=outcome.message, code=outcome.code
+            )
+            self.clear_spool()
+        log.info("Job %s: %s", self.id, record.info.code or self.state)
+        try:
+            record.save(self._host.home)
+            if record.cleared:
+                self._receipt.unlink(missing_ok=True)
+        except OSError as error:
+            log.warning("The end of job %s could not be recorded: %r", self.id, error)
+        with suppress(OSError):
+            self._samples.unlink()
+        self._publish(outcome)
 
     def clear_spool(self) -> None:
-        shutil.rmtree(self._spool / self.id, ignore_errors=True)
+        shutil.rmtree(self._host.home.spool / self.id, ignore_errors=True)
         self.spooled_bytes = 0
 
-    def _paths(self) -> list[Path]:
-        if isinstance(self.outcome, Done):
-            return [Path(stem.path) for stem in self.outcome.result.stems if stem.path]
-        count = len(self.writing.header_bytes) if self.writing else 0
-        return [draft_path(self._folder, self.id, index) for index in range(count)]
+    def forget(self) -> None:
+        self.clear_spool()
+        for path in (self.record.path(self._host.home), self._receipt):
+            with suppress(OSError):
+                path.unlink()
+
+    def _publish(self, outcome: m.Done | m.Error) -> None:
+        self.outcome, self.used, self.stems = outcome, self._host.now, None
+        if isinstance(outcome, m.Done):
+            result = outcome.result
+            self.stems = self._stems(disk.named(result), result, result.frames, self.record.stamps)
+            unnamed = tuple(replace(stem, path=None) for stem in result.stems)
+            self.started = self.started or replace(result, stems=unnamed, warnings=())
+
+    def _stems(
+        self, paths: list[Path], result: m.Result, frames: int, stamps: disk.Stamps | None = None
+    ) -> disk.Stems:
+        record = self.record
+        return disk.Stems(paths, record.header_bytes, result.channels, record.bits, frames, stamps)
+
+
+def _describe(request: m.Separate | m.Generate) -> m.JobInfo:
+    if isinstance(request, m.Separate):
+        source = request.audio.path if isinstance(request.audio, m.File) else request.audio.name
+        queries = request.queries
+    else:
+        source = request.picture[0].path if request.picture else ""
+        queries = (request.query,) if request.query else ()
+    task = type(request).__name__.lower()
+    return m.JobInfo(secrets.token_hex(4), "queued", source, queries, 0.0, None, None, task)

@@ -1,43 +1,45 @@
-"""The jobs, and the worker that runs them."""
+"""The jobs, from their admission until they are forgotten."""
 
-import logging
-import socket
+import threading
 import time
 from collections import deque
 
-from mmsep_daemon import link
-from mmsep_daemon.service.admission import admit
+from mmsep_daemon.service.admission import Admission
+from mmsep_daemon.service.crew import CANCELLED, STOPPED, Crew
+from mmsep_daemon.service.host import Host
 from mmsep_daemon.service.job import Job
-from mmsep_daemon.service.supervisor import Worker
 from mmsep_protocol.errors import Code, MmsepError
-from mmsep_protocol.home import Home
-from mmsep_protocol.messages import Done, Error, Generate, Progress, Separate
+from mmsep_protocol.messages import Error, Generate, Separate
+from mmsep_protocol.records import left_behind
 
 MAX_OPEN_JOBS = 1000
 MAX_ENDED_JOBS = 1000
-MAX_SPOOL_BYTES = 2 << 30
-IDLE_S = 600  # after which an upload is given up, and spooled stems over the limit may go
-MAX_RUNNING = {False: 8, True: 1}  # by `batch`; running jobs take turns, a window each
-
-log = logging.getLogger(__name__)
+MAX_THREADS = 4096  # An errand on a dead drive never returns.
+CLEAR_UP_S = 2  # at a stop, after which the next start does it
 
 
 class JobQueue:
-    def __init__(self, home: Home, bell: socket.socket) -> None:
-        self._home, self._bell = home, bell
-        self.jobs: dict[str, Job] = {}  # oldest first
-        self._open: dict[str, Job] = {}
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self.crew = Crew(host)
+        restored = [Job.restore(host, record) for record in left_behind(host.home)]
+        self.jobs = {job.id: job for job in restored}  # oldest first
+        self._asked: dict[Job, Admission] = {}
+        self._open = dict(self.jobs)
         self._ended: deque[Job] = deque()
-        self.worker: Worker | None = Worker(home, bell)
 
     def add(self, request: Separate | Generate) -> Job:
-        if len(self._open) >= MAX_OPEN_JOBS:
+        """In time the job is `accepted`, or else has its refusal as its outcome."""
+        if len(self._open) + len(self._asked) >= MAX_OPEN_JOBS:
             raise MmsepError(
                 Code.OVER_LIMIT, f"{MAX_OPEN_JOBS} jobs are waiting. Wait for some, or cancel them."
             )
-        admit(request, self._home)
-        job = Job(request, self._home.spool)
-        self.jobs[job.id] = self._open[job.id] = job
+        if threading.active_count() > MAX_THREADS:
+            raise MmsepError(
+                Code.OVER_LIMIT, 'A drive has stopped answering. Mount it again, or "mmsep stop".'
+            )
+        job = Job.new(self._host, request)
+        self._asked[job] = Admission(self._host, request)
         return job
 
     def find(self, name: str) -> Job:
@@ -51,89 +53,71 @@ class JobQueue:
         return sum(job.state in states for job in self._open.values())
 
     def cancel(self, job: Job) -> None:
-        """A running job is ended by the worker, which alone knows whether it has just finished."""
-        if job.state == "running" and self.worker:
-            self.worker.send(link.Abort(job.id))
-        elif not job.outcome:
-            job.fail(Code.CANCELLED, "The job was cancelled.")
+        """A running job is ended by its worker, which alone knows whether it has just finished."""
+        if job.state == "running":
+            job.cancelled = True
+            self.crew.abort(job)
+        elif job.request:
+            job.fail(Code.CANCELLED, CANCELLED)
 
     def advance(self) -> None:
-        """Takes in the worker's reports and hands it more."""
-        self._collect()
-        for job in self._open.values():
-            if job.state == "uploading" and time.monotonic() - job.used > IDLE_S:
-                job.fail(Code.CANCELLED, "The rest of the samples never came. Send them again.")
-        ended = [job for job in self._open.values() if job.outcome]
-        for job in ended:
-            log.info("Job %s: %s", job.id, job.state)
-            self._ended.append(self._open.pop(job.id))
-        if ended:
-            self._forget()
+        """Moves every job on as far as it can go without waiting."""
+        self._admit()
+        self.crew.advance()
         self._dispatch()
-
-    def close(self) -> None:
-        if self.worker:
-            self.worker.stop()
-            self._collect()
-        for job in self._open.values():
-            if not job.outcome or job.state == "cancelled":
-                job.fail(
-                    Code.CANCELLED, "The daemon was stopped before the job ended. Run it again."
-                )
-
-    def _collect(self) -> None:
-        worker = self.worker
-        if worker is None:
-            return
-        for report in worker.reports():
-            match report:
-                case link.Ready():
-                    worker.ready = report
-                case link.Writing():
-                    self.jobs[report.result.job].writing = report
-                case Progress():
-                    self.jobs[report.job].progress = report
-                case Done():
-                    self.jobs[report.result.job].end(report)
-                case Error(job=str(name)):
-                    self.jobs[name].end(report)
-                case None:
-                    self._bury(worker)
-
-    def _bury(self, worker: Worker) -> None:
-        """The next job starts another worker. One that cannot start fails the jobs that wait."""
-        worker.stop()
-        self.worker = None
-        status = worker.process.returncode
-        log.info("The worker ended with status %d", status)
-        message = (
-            f"The worker {'died' if worker.ready else 'could not start'} (status {status}). "
-            f"Run the job again. If that fails, see {self._home.log_file}."
-        )
-        for job in self._open.values():
-            if job.state == ("running" if worker.ready else "queued"):
-                job.fail(Code.WORKER_DIED, message)
-
-    def _dispatch(self) -> None:
-        room = dict(MAX_RUNNING)
-        for job in self._open.values():
-            room[job.request.batch] -= job.state == "running"
-        for job in self._open.values():
-            if job.state == "queued" and room[job.request.batch] > 0:
-                self.worker = self.worker or Worker(self._home, self._bell)
-                if not self.worker.ready:
-                    return
-                room[job.request.batch] -= 1
-                job.state = "running"
-                self.worker.send(job.order())
-
-    def _forget(self) -> None:
-        """Drops the oldest records and spooled stems that are over their limits."""
+        for job in list(self._open.values()):
+            if job.request and job.state == "uploading" and self._abandoned(job):
+                job.fail(Code.CANCELLED, "The rest of the samples never came. Send them again.")
+            job.advance()
+            if job.outcome:
+                self._ended.append(self._open.pop(job.id))
         while len(self._ended) > MAX_ENDED_JOBS:
-            self.jobs.pop(self._ended.popleft().id).clear_spool()
-        newer_bytes = 0
+            self.jobs.pop(self._ended.popleft().id).forget()
+
+    def trim_spool(self) -> None:
+        """Drops the oldest temporary stems that are over the limit."""
+        newer_bytes, limit = 0, self._host.settings.spool_mib << 20
         for job in reversed(self._ended):
             size = job.spooled_bytes
-            if size and newer_bytes > MAX_SPOOL_BYTES and time.monotonic() - job.used > IDLE_S:
+            if size and newer_bytes > limit and self._abandoned(job):
                 job.clear_spool()
             newer_bytes += size
+
+    def close(self) -> None:
+        self.crew.close()
+        for job in self._asked:
+            job.outcome = Error(Code.CANCELLED, STOPPED)
+        for job in self._open.values():
+            if job.request:
+                job.fail(Code.CANCELLED, STOPPED)
+        deadline = time.monotonic() + CLEAR_UP_S
+        while unsettled := [job for job in self._open.values() if not job.outcome]:
+            time.sleep(0.005)
+            for job in unsettled:
+                job.advance(now_or_never=time.monotonic() > deadline)
+
+    def _abandoned(self, job: Job) -> bool:
+        return self._host.now - job.used > self._host.settings.keep_s
+
+    def _admit(self) -> None:
+        for job, admission in list(self._asked.items()):
+            if admission.over:
+                del self._asked[job]
+                try:
+                    job.model = admission.grant(job.record)
+                except Exception as error:
+                    job.outcome = self._host.refusal(error)
+                else:
+                    job.accepted, job.used = True, self._host.now
+                    self.jobs[job.id] = self._open[job.id] = job
+
+    def _dispatch(self) -> None:
+        refusal, full = self.crew.give_up(), set[bool]()
+        for job in self._open.values():
+            request = job.request
+            if request is None or request.batch in full or job.state != "queued":
+                continue
+            if refusal:
+                job.fail(refusal.code, refusal.message)
+            elif not self.crew.place(job, request):
+                full.add(request.batch)

@@ -2,25 +2,25 @@
 
 import logging
 import shutil
-import socket
 import time
 from contextlib import suppress
 from functools import partial
-from importlib.metadata import version
 
 import zmq
 from msgspec.structs import replace
 
+from mmsep_daemon import logs
 from mmsep_daemon.engines import catalogue
 from mmsep_daemon.service.gate import Gate
+from mmsep_daemon.service.host import Host
 from mmsep_daemon.service.queue import JobQueue
 from mmsep_daemon.service.streams import Stream
 from mmsep_protocol import framing
 from mmsep_protocol import messages as m
 from mmsep_protocol.errors import Code, MmsepError
-from mmsep_protocol.home import Home
 
 TICK_MS = 200  # how soon a signal is seen, and a client whose queue was full is tried again
+TRIM_S = 1
 MAX_STREAMS = 4096
 
 log = logging.getLogger(__name__)
@@ -30,19 +30,14 @@ Address = tuple[bytes, int]
 
 
 class Server:
-    def __init__(self, home: Home) -> None:
-        self._home = home
+    def __init__(self, host: Host) -> None:
+        self._host, self._home = host, host.home
         self._began = time.monotonic()
-        self._version = version("mmsep")
         self._stopping = False
         self._streams: dict[Address, Stream] = {}
-        shutil.rmtree(home.spool, ignore_errors=True)
-        home.spool.mkdir(0o700, exist_ok=True)
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self._gate = Gate(self._context)
-        self._bell, self._ringing = socket.socketpair()
-        self._bell.setblocking(False)
-        self._queue = JobQueue(home, self._bell)
+        self._gate = Gate(self._context, host.release)
+        self._queue = JobQueue(host)
 
     def stop(self) -> None:
         self._stopping = True
@@ -50,10 +45,10 @@ class Server:
     def run(self) -> None:
         try:
             self._home.write_connection(self._gate.connection)
-            log.info("mmsep %s listens on %s", self._version, self._gate.connection.endpoint)
+            log.info("mmsep %s listens on %s", self._host.release, self._gate.connection.endpoint)
             self._serve()
         finally:
-            self._home.connection_file.unlink(missing_ok=True)
+            self._home.remove_connection()
             self._queue.close()
             self._pump()
             shutil.rmtree(self._home.spool, ignore_errors=True)
@@ -61,20 +56,26 @@ class Server:
             self._context.term()
 
     def _serve(self) -> None:
-        gate = self._gate
+        gate, host = self._gate, self._host
         poller = zmq.Poller()
-        for source in (gate.router, gate.zap, self._ringing.fileno()):
+        for source in (gate.router, gate.zap, host.ringing.fileno()):
             poller.register(source, zmq.POLLIN)
+        next_trim = 0.0
         while not self._stopping:
             readable = dict(poller.poll(TICK_MS))
+            host.tick()
             if gate.zap in readable:
                 gate.authenticate()
-            if self._ringing.fileno() in readable:
-                self._ringing.recv(4096)
+            if host.ringing.fileno() in readable:
+                host.ringing.recv(4096)
             if gate.router in readable:
                 self._receive(*gate.router.recv_multipart())
             self._queue.advance()
             self._pump()
+            if host.now >= next_trim:
+                next_trim = host.now + TRIM_S
+                self._queue.trim_spool()
+                logs.trim(self._home)
 
     def _receive(self, peer: bytes, header: bytes, *payload: bytes) -> None:
         address = peer, framing.request_id(header)
@@ -87,13 +88,8 @@ class Server:
                     f"The message has {1 + len(payload)} frames. Its type has {1 + expected}.",
                 )
             reply = self._answer(address, request, b"".join(payload))
-        except MmsepError as error:
-            reply = m.Error(error.code, error.message)
         except Exception as error:
-            log.exception("A request failed")
-            reply = m.Error(
-                Code.INTERNAL, f"The request failed with {error!r}. See {self._home.log_file}."
-            )
+            reply = self._host.refusal(error)
         if reply:
             with suppress(zmq.ZMQError):  # The client has gone, or reads nothing.
                 self._send(address, reply, None)
@@ -102,16 +98,15 @@ class Server:
         queue = self._queue
         match request:
             case m.Separate() | m.Generate():
-                job = queue.add(request)
-                self._follow(address, Stream(job, 0, request.credit))
-                return m.Accepted(job.id)
+                self._follow(address, Stream(self._host, queue.add(request), 0, request.credit))
+                return None
             case m.Attach():
                 job = queue.find(request.job)
-                self._follow(address, Stream(job, request.offset, request.credit))
-                return m.Accepted(job.id)
+                self._follow(address, Stream(self._host, job, request.offset, request.credit))
+                return None
             case m.More():
-                if (stream := self._streams.get(address)) and stream.wants_samples:
-                    stream.credit = min(m.MAX_CREDIT, stream.credit + request.credit)
+                if stream := self._streams.get(address):
+                    stream.grant(request.credit)
                 return None
             case m.Upload():
                 queue.find(request.job).add_samples(request.offset, samples)
@@ -120,7 +115,7 @@ class Server:
             case m.Status():
                 return self._status()
             case m.Jobs():
-                return m.JobList(tuple(job.info() for job in queue.jobs.values()))
+                return m.JobList(tuple(job.record.info for job in queue.jobs.values()))
             case m.Models():
                 return m.ModelList(
                     tuple(entry.info for entry in catalogue.installed(self._home).values())
@@ -130,15 +125,23 @@ class Server:
         return m.Ok()
 
     def _status(self) -> m.DaemonStatus:
-        worker = self._queue.worker
-        ready = worker.ready if worker else None
+        workers = tuple(
+            m.WorkerInfo(
+                pid=worker.process.pid,
+                device=worker.ready.device if worker.ready else None,
+                loaded=worker.ready.loaded if worker.ready else (),
+                jobs=tuple(worker.jobs),
+            )
+            for worker in self._queue.crew.workers
+        )
         return m.DaemonStatus(
-            version=self._version,
+            version=self._host.release,
             pid=self._gate.connection.pid,
             uptime_s=time.monotonic() - self._began,
-            worker_pid=worker.process.pid if worker else None,
-            device=ready.device if ready else None,
-            loaded=ready.loaded if ready else (),
+            worker_pid=workers[0].pid if workers else None,
+            device=next((w.device.partition(":")[0] for w in workers if w.device), None),
+            loaded=tuple(sorted({model for worker in workers for model in worker.loaded})),
+            workers=workers,
             running=self._queue.count("running"),
             waiting=self._queue.count("queued", "uploading"),
         )

@@ -9,11 +9,21 @@ from typing import IO
 from mmsep_daemon import link
 from mmsep_protocol.errors import Code, MmsepError
 
+CANCELLED, AWAITED, BATCH = range(3)
+
 
 @dataclass
 class Ticket:
     order: link.Begin
     cancelled: threading.Event = field(default_factory=threading.Event)
+    opening: bool = True  # until its stems are begun
+
+    @property
+    def rank(self) -> int:
+        """The lowest goes first."""
+        if self.cancelled.is_set():
+            return CANCELLED
+        return BATCH if self.order.request.batch else AWAITED
 
     def check(self) -> None:
         if self.cancelled.is_set():

@@ -1,19 +1,21 @@
 """One job from its source to its stems, as a series of steps that the worker can interleave."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from mmsep_daemon.engines.interface import Check
 from mmsep_daemon.link import Begin, Writing
 from mmsep_daemon.media.audio import open_audio
-from mmsep_daemon.media.files import identity
+from mmsep_daemon.media.files import home_unwritable, stamp
 from mmsep_daemon.media.lossless import Uploaded
+from mmsep_daemon.media.naming import Receipt
 from mmsep_daemon.media.source import Source
 from mmsep_daemon.media.stems import StemWriter
 from mmsep_daemon.pipeline.features import FeatureCache
@@ -21,6 +23,7 @@ from mmsep_daemon.pipeline.generation import Generation
 from mmsep_daemon.pipeline.separation import Separation
 from mmsep_daemon.pipeline.timeline import Timeline
 from mmsep_protocol.errors import Code, MmsepError
+from mmsep_protocol.home import write_private
 from mmsep_protocol.messages import Done, File, Generate, Progress, Result
 
 
@@ -39,7 +42,8 @@ def run(
     inputs = {Path(segment.path): Code.UNREADABLE_PICTURE for segment in request.picture}
     if not isinstance(request, Generate) and isinstance(request.audio, File):
         inputs[Path(request.audio.path)] = Code.UNREADABLE_AUDIO
-    as_found = {path: identity(path) for path in inputs}
+    kept = order.kept
+    as_found = kept.writing.sources if kept else tuple(map(stamp, inputs))
     with ExitStack() as stack:
         work, name = _prepare(order, model.engine, cache, check, stack)
         result = Result(
@@ -54,8 +58,15 @@ def run(
             stems=work.stems,
         )
         writer = StemWriter(Path(order.folder), result, request, work.tags)
-        stack.enter_context(closing(writer)).begin()
-        yield Writing(result, tuple(map(len, writer.headers)))
+        writing = Writing(result, tuple(map(len, writer.headers)), as_found)
+        if kept and writing != kept.writing:
+            raise MmsepError(
+                Code.WORKER_DIED,
+                "The job's worker was lost, and its model, device or source is no longer the same. "
+                "Run it again.",
+            )
+        stack.enter_context(closing(writer)).begin(kept.frames if kept else 0)
+        yield writing
 
         began, done = time.monotonic(), 0
         for stems in work.blocks():
@@ -64,14 +75,35 @@ def run(
             seconds_left = (time.monotonic() - began) * (result.frames - done) / done
             yield Progress(order.job, done, result.frames, seconds_left)
             check()
-        for path, code in inputs.items():
-            if identity(path) != as_found[path]:
-                raise MmsepError(
-                    code, f"{path} changed while it was being read. Try again when it is finished."
-                )
-        paths = writer.finish(name)
-    named = tuple(replace(s, path=str(p)) for s, p in zip(result.stems, paths, strict=True))
-    yield Done(replace(result, stems=named, warnings=work.warnings()))
+        _check_unchanged(inputs, as_found)
+        result = replace(result, warnings=work.warnings())
+
+        def announce(paths: list[Path]) -> None:
+            if order.receipt:
+                _note(Path(order.receipt), Receipt(_named(result, paths), writing.header_bytes))
+
+        paths = writer.finish(name, Path(order.scratch), announce)
+    yield Done(_named(result, paths))
+
+
+def _check_unchanged(inputs: Mapping[Path, Code], stamps: Sequence[object]) -> None:
+    for (path, code), as_found in zip(inputs.items(), stamps, strict=True):
+        if stamp(path) != as_found:
+            raise MmsepError(
+                code, f"{path} changed while it was being read. Try again when it is finished."
+            )
+
+
+def _named(result: Result, paths: list[Path]) -> Result:
+    pairs = zip(result.stems, paths, strict=True)
+    return replace(result, stems=tuple(replace(stem, path=str(path)) for stem, path in pairs))
+
+
+def _note(path: Path, receipt: Receipt) -> None:
+    try:
+        write_private(path, msgspec.json.encode(receipt))
+    except OSError as error:
+        raise home_unwritable(error) from None
 
 
 def _prepare(

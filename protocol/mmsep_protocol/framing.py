@@ -34,6 +34,18 @@ def encode(message: Message) -> bytes:
         ) from None
 
 
+def encode_request(request: Request) -> bytes:
+    """The daemon's refusal of an oversized header could not say which request it was."""
+    header = encode(request)
+    if len(header) > MAX_HEADER_BYTES:
+        raise MmsepError(
+            Code.OVER_LIMIT,
+            f"The request takes {len(header)} bytes, and the limit is {MAX_HEADER_BYTES}. "
+            "Divide it into jobs with fewer segments or hits.",
+        )
+    return header
+
+
 def _plain(value: Any) -> object:
     """numpy's scalars, which are what arithmetic on an array gives a caller."""
     if hasattr(value, "item"):

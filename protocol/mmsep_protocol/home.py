@@ -1,12 +1,17 @@
 """The folder that holds a daemon's state, and the connection file in it."""
 
 import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 import platformdirs
 
+WINDOWS_TRIES = 100
 ALREADY_RUNNING = 3
 """The exit status of a daemon that finds another one in its home."""
 
@@ -20,6 +25,7 @@ class Connection(msgspec.Struct, frozen=True):
     server_public: str
     client_public: str
     client_secret: str
+    release: str = ""  # which the first one did not give
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,10 @@ class Home:
         return self.path / "mmsep-spool"
 
     @property
+    def jobs(self) -> Path:
+        return self.path / "mmsep-jobs"
+
+    @property
     def models(self) -> Path:
         return self.path / "models"
 
@@ -63,15 +73,34 @@ class Home:
         """None where no daemon has left a whole file. A killed daemon leaves a stale one."""
         try:
             return msgspec.json.decode(self.connection_file.read_bytes(), type=Connection)
-        except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+        except (OSError, ValueError, msgspec.DecodeError):
             return None
 
     def write_connection(self, connection: Connection) -> None:
-        draft = self.connection_file.with_suffix(".part")
-        draft.unlink(missing_ok=True)
-        with open(draft, "xb", opener=owner_only) as file:
-            file.write(msgspec.json.encode(connection))
-        draft.replace(self.connection_file)
+        write_private(self.connection_file, msgspec.json.encode(connection))
+
+    def remove_connection(self) -> None:
+        with suppress(OSError):  # Clients take a stale one in their stride.
+            self.connection_file.unlink()
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """For its owner alone. A reader finds the old file or the new one, and never a part."""
+    draft = path.with_name(f"{path.name}.part")
+    draft.unlink(missing_ok=True)
+    with open(draft, "xb", opener=owner_only) as file:
+        file.write(data)
+    patiently(lambda: draft.replace(path))
+
+
+def patiently(change: Callable[[], object]) -> None:
+    """Windows will not rename or remove a file while a reader or a virus scanner has it open."""
+    for _ in range(WINDOWS_TRIES if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            change()
+            return
+        time.sleep(0.02)
+    change()
 
 
 def owner_only(path: str, flags: int) -> int:

@@ -175,6 +175,14 @@ class JobInfo(Struct, frozen=True):
     result: Result | None
     error: str | None
     task: str = "separate"
+    code: str | None = None
+
+
+class WorkerInfo(Struct, frozen=True):
+    pid: int
+    device: str | None
+    loaded: tuple[str, ...]
+    jobs: tuple[str, ...]
 
 
 class ModelInfo(Struct, frozen=True):
@@ -235,6 +243,7 @@ class DaemonStatus(Message, tag="daemon_status", frozen=True):
     loaded: tuple[str, ...]
     running: int
     waiting: int
+    workers: tuple[WorkerInfo, ...] = ()
 
 
 class JobList(Message, tag="job_list", frozen=True):

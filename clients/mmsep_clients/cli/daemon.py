@@ -9,6 +9,8 @@ from mmsep_clients.client import Client
 from mmsep_clients.launch import SERVICE, hand_over
 from mmsep_protocol.console import print_json
 from mmsep_protocol.errors import Code, MmsepError
+from mmsep_protocol.records import left_behind
+from mmsep_protocol.text import printable
 
 NOT_RUNNING = "The daemon is not running."
 
@@ -26,22 +28,23 @@ def status(args: Namespace) -> None:
         print(f"{NOT_RUNNING} The first command that needs it starts it.")
     else:
         print(f"mmsep {found.version} is running as process {found.pid}, in {client.home.path}")
-        print(f"device: {found.device or 'none yet'}")
-        print(f"models: {', '.join(found.loaded) or 'none loaded yet'}")
+        devices = ", ".join(worker.device or "starting" for worker in found.workers)
+        print(f"device: {devices or found.device or 'none in use'}")
+        print(f"models: {', '.join(found.loaded) or 'none loaded'}")
         print(f"jobs:   {found.running} running, {found.waiting} waiting")
 
 
 def jobs(args: Namespace) -> None:
     with Client() as client:
-        found = client.jobs() if client.running() else ()
+        found = client.jobs() if client.running() else [r.info for r in left_behind(client.home)]
     for job in found:
         if args.json:
             print_json(job)
         else:
             asked = ", ".join(job.queries) or job.task
-            print(
-                f"{job.job}  {job.state:<9} {job.fraction:>4.0%}  {job.audio or job.task}: {asked}"
-            )
+            state = "cut off" if job.code == Code.DAEMON_UNAVAILABLE else job.state
+            about = printable(f"{job.audio or job.task}: {asked}")
+            print(f"{job.job}  {state:<9} {job.fraction:>4.0%}  {about}")
     if not found and not args.json:
         print("There are no jobs.")
 

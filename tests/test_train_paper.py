@@ -57,6 +57,7 @@ def first(tmp_path_factory):
             write(library / name / f"{index}.wav", tone(hertz * (1 + index / 9), 0.5 + index / 2))
     write_video(library / "door_slam/shot.mov", flashing(0.2), 1, audio=noise(2, 48000))
     (library / "hum/broken.wav").write_bytes(b"RIFF" + bytes(range(200)))
+    os.truncate(write(library / "hum/cut.wav", tone(100, 1)), 50_000)
     write(library / "hum/nan.wav", np.full(100, np.nan))
     write(library / "hum/silent.wav", np.zeros(48000))
     with pytest.MonkeyPatch.context() as patch:
@@ -101,8 +102,7 @@ def running(*command):
 def test_damaged_files_are_named_and_skipped(first):
     (result,) = lines(first.done)
     assert result["model"] == str(first.run / MODEL)
-    assert len(result["warnings"]) == 3
-    for name, warning in zip(("broken", "nan", "silent"), result["warnings"], strict=True):
+    for name, warning in zip(("broken", "cut", "nan", "silent"), result["warnings"], strict=True):
         assert warning.startswith(f"Skipped: {first.library / 'hum' / name}.wav")
         assert warning in first.done.stderr
     assert len({clip.key for clip in Prepared.open(first.prepared).index.clips}) == 10
@@ -196,7 +196,7 @@ def test_the_trained_file_separates_through_the_daemon(first, tmp_path):
     assert [metadata[k] for k in ("mixture", "format_version", "step")] == ["normalised", "1", "20"]
     assert json.loads(metadata["settings"]).items() >= {"setup": "partial", "batch": 3}.items()
     add(Store(Home.find().models), first.run / MODEL, "mine", None)
-    audio = write(tmp_path / "mix.wav", tone(100, 1) + tone(2000, 1))
+    audio = write(tmp_path / "mix.wav", noise(1, 48000))  # A seeded decoder makes no tones.
     with Client() as client:
         try:
             result = client.separate(audio, "hum", model="mine", steps=2).wait()

@@ -18,7 +18,7 @@ from mmsep_daemon.media.audio import open_audio
 from mmsep_daemon.media.container import open_local, pictures
 from mmsep_daemon.media.decoded import DecodedFile
 from mmsep_daemon.media.pcm import Audio
-from mmsep_daemon.media.source import Source, unreadable
+from mmsep_daemon.media.source import Source, cut_short, unreadable
 from mmsep_daemon.pipeline.features import FeatureCache
 from mmsep_daemon.pipeline.level import audible, resample
 from mmsep_daemon.pipeline.timeline import Timeline
@@ -42,6 +42,8 @@ class Cutter:
             if not video and isinstance(source, DecodedFile) and _has_picture(path):
                 video = path
             length = source.prepare(0, frames if video else None, _go_on)
+            if cut_short(path, length / source.rate) in source.warnings:  # Its sound may be lost.
+                raise unreadable(path, "it is shorter than its header says")
             tensors = {"samples": _clips(path, source, length, min(frames, length))}
             if not video:
                 return tensors, source.warnings
@@ -79,8 +81,6 @@ def _downmix(path: Path, source: Source, length: int) -> tuple[np.ndarray, float
     mixes = np.vstack([np.eye(count), np.full(count, 1 / count)])
     energies, peaks, places = np.zeros((3, count + 1))
     for start, block in _blocks(source, length):
-        if not np.isfinite(block).all():
-            raise unreadable(path, "it holds samples that are not numbers")
         if audible(block):
             sizes = np.abs(mixes @ block)
             energies += np.square(sizes).sum(1)

@@ -19,7 +19,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """A draft has a folder of its own, since safetensors puts a further draft beside it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=DRAFTS, dir=path.parent) as folder:
-        yield (draft := Path(folder, path.name))
+        (draft := Path(folder, path.name)).touch()
+        mode = draft.stat().st_mode  # the umask's, where safetensors would keep colleagues out
+        yield draft
+        draft.chmod(mode)
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
         draft.replace(path)

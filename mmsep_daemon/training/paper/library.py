@@ -29,7 +29,7 @@ def find_recordings(sources: Sequence[Path], warn: Warn) -> list[Recording]:
     """In an order that no disk decides. One that is listed twice has both captions."""
     found: dict[Path, Recording] = {}
     for source in sources:
-        listed = []
+        listed: list[Recording] = []
         if source.is_dir():
             listed += _in_folder(source, "", set(), warn)
         elif source.suffix.lower() not in MEDIA:

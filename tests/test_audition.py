@@ -171,6 +171,7 @@ def test_every_channel_of_any_count_is_heard(device):
     ("fault", "words"),
     [
         ({"library": False}, "PortAudio did not load"),
+        ({"crashes": True}, "PortAudio crashed"),
         ({"outputs": 0}, "no audio output device"),
         ({"unplugged_after": 999}, "audio output failed"),
     ],

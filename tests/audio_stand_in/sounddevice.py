@@ -11,6 +11,8 @@ from pathlib import Path
 DEVICE = json.loads(os.environ["STAND_IN"])
 if DEVICE.get("library") is False:
     raise OSError("PortAudio library not found")
+if DEVICE.get("crashes"):
+    os._exit(134)
 
 
 class PortAudioError(Exception):

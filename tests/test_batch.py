@@ -144,6 +144,7 @@ def test_only_the_cue_that_a_change_touches_is_made_again(folder, change):
 
 def test_a_large_source_is_known_by_its_times(folder, monkeypatch):
     monkeypatch.setattr(plan, "HASHED_BYTES", 10)
+    monkeypatch.setattr(plan, "END_BYTES", 0)
     before = plan.fingerprint("a.wav")
     wait_for(lambda: edit_in_secret("a.wav") or plan.fingerprint("a.wav") != before, 5)
     assert before.startswith(str((folder / "a.wav").stat().st_size))

@@ -13,21 +13,21 @@ from helpers import lines, mmsep, wait_for
 from mmsep_clients import Client, channel, checks
 from mmsep_clients.reaper.install import install
 from mmsep_daemon.doctor import device, models
+from mmsep_daemon.doctor.__main__ import findings
 from mmsep_daemon.engines import catalogue
 from mmsep_daemon.engines.records import Record
 from mmsep_daemon.store.candidate import Sums
 from mmsep_daemon.store.store import Store
-from mmsep_protocol import framing
 from mmsep_protocol.home import Home
 
 
-def only(findings):
-    (finding,) = findings
+def only(found):
+    (finding,) = found
     return f"{finding.level}: {finding.message}"
 
 
-def troubles(findings):
-    return [f"{found.level}: {found.message}" for found in findings if found.level != "ok"]
+def troubles(found):
+    return [only([finding]) for finding in found if finding.level != "ok"]
 
 
 def test_a_fresh_install_passes_and_nothing_is_started_or_made(tmp_path, own_home):
@@ -74,12 +74,20 @@ def test_why_the_cpu_was_chosen(tmp_path, monkeypatch, smi, cuda, visible, words
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    monkeypatch.setattr(device, "choose_device", lambda: torch.device("cpu"))
     monkeypatch.setattr(torch.backends.mps, "is_built", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", cuda)
-    found = only(device.check())
+    found = only([device.check(torch.device("cpu"))])
     assert found.startswith("warning: cpu" if smi else "ok: cpu")
     assert words in found
+
+
+@pytest.mark.parametrize(
+    ("named", "level"), [("cpu", "ok"), ("cuda:99", "fault"), ("gpu", "fault")]
+)
+def test_the_devices_that_the_user_names(tmp_path, monkeypatch, named, level):
+    monkeypatch.setenv("MMSEP_DEVICES", named)
+    found = next(findings(Home(tmp_path)))
+    assert (found.check, found.level, "MMSEP_DEVICES" in found.message) == ("device", level, True)
 
 
 def test_a_broken_model_is_a_fault_only_if_it_is_the_default(tmp_path):
@@ -89,17 +97,17 @@ def test_a_broken_model_is_a_fault_only_if_it_is_the_default(tmp_path):
     (tmp_path / "weights").rename(path)
     files = {"separator": path.name}
     store.save("mine", Record(family="builtin-separator", about="", licence="", files=files))
-    assert troubles(models.check(home)) == []
+    assert troubles(models.check(home, "cpu")) == []
     path.write_bytes(b"weighed")
     store.record_file("torn").write_text("{")
-    torn, damaged = troubles(models.check(home))
+    torn, damaged = troubles(models.check(home, "cpu"))
     assert torn.startswith('warning: The record of "torn" is damaged')
     assert damaged.startswith('warning: "mine" has damaged files: separator')
     with store.choosing() as choices:
         choices["separate"] = "mine"
-    assert troubles(models.check(home))[-1].startswith('fault: "mine" has damaged files')
+    assert troubles(models.check(home, "cpu"))[-1].startswith('fault: "mine" has damaged files')
     path.unlink()
-    assert troubles(models.check(home))[0].startswith(
+    assert troubles(models.check(home, "cpu"))[0].startswith(
         'fault: No model separates by default. "mine" lacks'
     )
 
@@ -108,7 +116,9 @@ def test_built_in_weights_that_are_cut_short_are_a_fault(tmp_path, monkeypatch):
     whole = (catalogue.BUILTIN_WEIGHTS / "separator.safetensors").read_bytes()
     (tmp_path / "separator.safetensors").write_bytes(whole[:-1000])
     monkeypatch.setattr(catalogue, "BUILTIN_WEIGHTS", tmp_path)
-    assert only(models.check(Home(tmp_path))).startswith('fault: "builtin" fails to separate')
+    assert only(models.check(Home(tmp_path), "cpu")).startswith(
+        'fault: "builtin" fails to separate'
+    )
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="modes are POSIX's")
@@ -139,9 +149,9 @@ def test_a_daemon_of_another_version_a_frozen_one_and_a_killed_one(own_home, mon
     assert only(checks.daemon(home)).startswith("ok: Version")
     with monkeypatch.context() as patch:
         patch.setattr(checks, "version", lambda _: "99.0")
-        assert only(checks.daemon(home)).endswith('this is 99.0. Run "mmsep stop".')
-        patch.setattr(framing, "VERSION", 2)
-        assert only(checks.daemon(home)).startswith("fault: The running daemon cannot be used")
+        assert only(checks.daemon(home)).startswith("fault: It is of")
+        patch.setattr(checks, "VERSION", 2)
+        assert only(checks.daemon(home)).startswith("fault: It speaks version 1")
     monkeypatch.setattr(channel, "HANDSHAKE_MS", 200)
     os.kill(pid, signal.SIGSTOP)
     try:

@@ -16,7 +16,7 @@ from mmsep_daemon.evaluation import measures, page
 from mmsep_daemon.evaluation.cases import Case
 from mmsep_daemon.evaluation.results import Fault, Results, Timing, Trial, summarise
 from mmsep_daemon.evaluation.sounds import Sound
-from mmsep_daemon.evaluation.trials import Bench
+from mmsep_daemon.evaluation.trials import Bench, request_for
 from mmsep_protocol.console import run_command
 from mmsep_protocol.sdr import si_sdr
 from videos import flashing, write_video
@@ -179,6 +179,22 @@ def test_refusals_and_earlier_results(mixtures, evaluate, tmp_path):
     )
 
 
+def test_a_kind_that_the_model_does_not_take_is_skipped_with_the_reason(mixtures, evaluate):
+    write_video(mixtures / "door.mp4", flashing(0.5), 1)
+    (mixtures / "queries.tsv").write_text("id,query,mode,onsets\nrain,rain\ndoor,,generate,0.5\n")
+    status, summary = evaluate(mixtures, "--model", "builtin")
+    assert (status, len(summary["groups"])) == (0, 1)
+    assert '"builtin" cannot' in summary["skipped"]["generate by picture"]
+
+
+def test_foley_with_a_query_is_asked_by_picture_and_by_hits():
+    case = Case(2, "a", "", "generate", "door", "rain", None, None, "a.mp4", (0.5,))
+    assert case.kinds() == ["picture", "text+picture", "text+hits"]
+    args = command.build_parser().parse_args(["folder"])
+    seen, told = (request_for(case, kind, args) for kind in ("text+picture", "text+hits"))
+    assert (seen.hits, told.hits, told.picture) == (None, (0.5,), ())
+
+
 def test_ctrl_c_keeps_what_was_scored(mixtures, evaluate, monkeypatch):
     def run(self, trial, *rest, run=Bench.run):
         if trial.id == "rain":
@@ -198,18 +214,18 @@ def test_picture_and_foley_rows_and_the_export(mixtures, evaluate, tmp_path, own
     write(mixtures / "door.target.wav", knocks([0.5, 1.5], 16000, 2).samples, 16000)
     (mixtures / "queries.tsv").write_text(
         'id\tquery\tmode\tvideo\tonsets\nsiren\ta "siren", far\n'
-        "door\tdoor\tgenerate\tsiren.mp4\t0,5 1,5"
+        "door\t\tgenerate\tsiren.mp4\t0,5 1,5"
     )
     status, summary = evaluate(
         mixtures, "--model", "sep", "--steps", 1, "--av-benchmark", "-o", "out"
     )
     names = [f"sep.{group['mode']}.{group['kind']}" for group in summary["groups"]]
-    assert (status, list(summary["skipped"])) == (0, ["generate by text+hits"])
+    assert (status, list(summary["skipped"])) == (0, [])
     assert names == [
         "sep.separate.text", "sep.separate.picture", "sep.separate.text+picture",
-        "sep.generate.picture", "sep.generate.text+picture",
+        "sep.generate.picture",
     ]  # fmt: skip
-    assert len({group["scores"]["mel_db"]["mean"] for group in summary["groups"]}) == 5
+    assert len({group["scores"]["mel_db"]["mean"] for group in summary["groups"]}) == 4
     exports = tmp_path / "out" / "av-benchmark"
     assert {path.name for path in exports.iterdir()} == set(names)
     foley = read(exports / names[-1] / "pred" / "row000003.wav")

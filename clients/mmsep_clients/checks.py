@@ -15,12 +15,13 @@ import platformdirs
 import psutil
 
 from mmsep_clients.audition.device import output_device
-from mmsep_clients.client import Client
+from mmsep_clients.channel import Channel
 from mmsep_clients.launch import RUN_MODULE, SERVICE
 from mmsep_clients.reaper import install, lua
 from mmsep_protocol.errors import MmsepError
 from mmsep_protocol.findings import REINSTALL, Finding, Level
 from mmsep_protocol.home import Home
+from mmsep_protocol.messages import VERSION
 
 PROBE = "mmsep_daemon.doctor"
 FULL_BYTES = 1 << 20
@@ -42,7 +43,7 @@ def device_and_models() -> Iterator[Finding]:
 
 def permissions(home: Home) -> Iterator[Finding]:
     nearest = _nearest(home.path)
-    used = nearest, home.lock_file, home.log_file, home.spool
+    used = nearest, home.lock_file, home.log_file, home.spool, home.jobs
     locked = [p for p in used if os.path.lexists(p) and not os.access(p, os.R_OK | os.W_OK)]
     level: Level = "ok"
     if not nearest.is_dir():
@@ -84,25 +85,21 @@ def space(home: Home) -> Iterator[Finding]:
 
 
 def daemon(home: Home) -> Iterator[Finding]:
-    connection = home.read_connection()
-    pid = connection.pid if connection else None
-    end = f"End process {pid}, and the next job starts another."
-    ours = version("mmsep")
-    level: Level = "ok"
-    message = "It is not running. The first command that needs it starts it."
-    with Client(home.path) as client:
-        try:
-            running = client.status().version if client.running() else None
-        except MmsepError as error:
-            level, message = "fault", f"The running daemon cannot be used. {error} {end}"
-        else:
-            if running == ours:
-                message = f"Version {running} is running, as process {pid}."
-            elif running:
-                level = "warning"
-                message = f'Version {running} is running, and this is {ours}. Run "mmsep stop".'
-            elif pid and _is_daemon(pid):
-                level, message = "fault", f"It is running, and does not answer. {end}"
+    found, ours = home.read_connection(), version("mmsep")
+    if channel := Channel.open(found):
+        channel.close()
+    level: Level = "fault"
+    if not (found and (channel or _is_daemon(found.pid))):
+        level, message = "ok", "It is not running. The first command that needs it starts it."
+    elif not channel:
+        message = f"It is running, and does not answer. End process {found.pid}."
+    elif found.v != VERSION:
+        message = f"It speaks version {found.v} of the protocol. End process {found.pid}."
+    elif found.release != ours:
+        theirs = found.release or "an earlier release"
+        message = f'It is of {theirs}, and takes no jobs from {ours}. Run "mmsep stop".'
+    else:
+        level, message = "ok", f"Version {ours} is running, as process {found.pid}."
     yield Finding("daemon", level, message)
 
 

@@ -1,32 +1,37 @@
-"""Which device the models get, and why not a better one."""
+"""Which devices the models get, and why not better ones."""
 
 import os
 import subprocess
-from collections.abc import Iterator
 
 import torch
 
-from mmsep_daemon.engines.device import choose_device, working_dtype
+from mmsep_daemon.engines.device import all_devices, open_device, working_dtype
 from mmsep_protocol.findings import Finding, Level
+from mmsep_protocol.settings import Settings
 
 SMI_WAIT_S = 20
 GET_TORCH = "Install the torch and torchvision that pytorch.org gives for your driver"
 
 
-def check() -> Iterator[Finding]:
-    device = choose_device()
+def devices() -> list[torch.device]:
+    """Those that the daemon would use. Raises an `MmsepError` if its settings are wrong."""
+    named = Settings.read().devices
+    return [open_device(name.strip()) for name in (named.split(",") if named else all_devices())]
+
+
+def check(device: torch.device) -> Finding:
     level: Level = "ok"
-    if device.type == "cuda":
+    if Settings.read().devices:
+        why = "MMSEP_DEVICES names it."
+    elif device.type == "cuda":
         card = torch.cuda.get_device_properties(device)
-        why = f"{card.name}, with {card.total_memory >> 30} GiB, is the first card that CUDA shows."
+        why = f"CUDA shows {card.name}, with {card.total_memory >> 30} GiB."
     elif device.type == "mps":
         why = "There is no CUDA, and Apple's GPU is available."
     else:
         level, why = _why_the_cpu()
     dtype = str(working_dtype(device)).removeprefix("torch.")
-    yield Finding(
-        "device", level, f"{device.type}, in {dtype}, with torch {torch.__version__}. {why}"
-    )
+    return Finding("device", level, f"{device}, in {dtype}, with torch {torch.__version__}. {why}")
 
 
 def _why_the_cpu() -> tuple[Level, str]:

@@ -22,8 +22,8 @@ from mmsep_protocol.messages import File, Generate, Separate
 RATE = 16_000
 
 
-def check(home: Home) -> Iterator[Finding]:
-    yield from _builtin(home)
+def check(home: Home, device: str) -> Iterator[Finding]:
+    yield from _builtin(home, device)
     store, default = Store(home.models), None
     holds = cache(store.holds)  # Models share their largest files.
     try:
@@ -51,9 +51,9 @@ def check(home: Home) -> Iterator[Finding]:
         yield Finding("models", level, message)
 
 
-def _builtin(home: Home) -> Iterator[Finding]:
+def _builtin(home: Home, device: str) -> Iterator[Finding]:
     """A second of real work proves the weights, the libraries and the device together."""
-    models = Models(home)
+    models = Models(home, device)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "noise.wav")
         soundfile.write(path, np.random.default_rng(0).uniform(-0.1, 0.1, RATE), RATE)

@@ -21,6 +21,7 @@ from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.home import Home
 from mmsep_protocol.messages import Done, File, Generate, Segment, Separate
 from mmsep_protocol.sdr import si_sdr
+from mmsep_protocol.settings import Settings
 
 
 def request_for(case: Case, kind: str, args: Namespace) -> Separate | Generate:
@@ -45,7 +46,8 @@ def request_for(case: Case, kind: str, args: Namespace) -> Separate | Generate:
 class Bench:
     def __init__(self, home: Home, output: Path) -> None:
         home.create()
-        self._models, self._cache = Models(home), FeatureCache(home.feature_cache)
+        named = (Settings.read().devices or "").partition(",")[0].strip()
+        self._models, self._cache = Models(home, named), FeatureCache(home.feature_cache)
         self._output = output
         self.device = self._models.summary().device
 

@@ -24,6 +24,7 @@ from mmsep_protocol.messages import File, Generate, Segment, Separate
 
 PREFLIGHT = "mmsep_daemon.service.preflight"
 HASHED_BYTES = 256 << 20  # Reading all of a larger source could take longer than its cues do.
+END_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,12 @@ def fingerprint(path: str) -> str:
 
 @cache
 def _fingerprint(path: str, size: int, *times: int) -> str:
-    return digest(Path(path)) if size <= HASHED_BYTES else f"{size} {times}"
+    if size <= HASHED_BYTES:
+        return digest(Path(path))
+    with Path(path).open("rb") as file:  # Tags are at the ends, and Windows has no time of change.
+        head = file.read(END_BYTES)
+        file.seek(max(0, size - END_BYTES))
+        return f"{size} {times} {hashlib.sha256(head + file.read()).hexdigest()}"
 
 
 def digest(path: Path) -> str:

@@ -16,7 +16,7 @@ from mmsep_protocol import messages as m
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.home import Home
 
-AHEAD = 4  # few, since they run on if this process is killed
+AHEAD = 16  # enough for eight GPUs, and no more, since they run on if this process is killed
 
 Watch = Callable[[Task], AbstractContextManager[Callable[[m.Progress], None]]]
 

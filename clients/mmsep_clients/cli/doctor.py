@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from mmsep_clients import checks
 from mmsep_protocol.console import print_json
+from mmsep_protocol.errors import MmsepError
 from mmsep_protocol.findings import Finding
 from mmsep_protocol.home import Home
 
@@ -37,5 +38,5 @@ def _findings(args: Namespace) -> Iterator[Finding]:
     }.items():
         try:
             yield from check
-        except OSError as error:
-            yield Finding(name, "warning", f"It cannot be checked ({error}). See to that first.")
+        except (OSError, MmsepError) as error:
+            yield Finding(name, "warning", f"It cannot be checked: {error}")

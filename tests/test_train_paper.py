@@ -196,7 +196,7 @@ def test_the_trained_file_separates_through_the_daemon(first, tmp_path):
     assert [metadata[k] for k in ("mixture", "format_version", "step")] == ["normalised", "1", "20"]
     assert json.loads(metadata["settings"]).items() >= {"setup": "partial", "batch": 3}.items()
     add(Store(Home.find().models), first.run / MODEL, "mine", None)
-    audio = write(tmp_path / "mix.wav", noise(1, 48000))  # A seeded decoder makes no tones.
+    audio = write(tmp_path / "mix.wav", noise(1, 9 * 48000))
     with Client() as client:
         try:
             result = client.separate(audio, "hum", model="mine", steps=2).wait()

@@ -8,25 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from daemons import short_job, under_way
 from helpers import MMSEP, mmsep, noise, refused, wait_for, write
+from mishaps import gone
 from mmsep_clients import Client
-
-
-def under_way(client, path, **options):
-    job = client.separate(path, "rain", **options)
-    next(job.chunks())
-    return job
-
-
-def short_job(client, **options):
-    return client.separate(noise(1, 8000), "rain", rate=8000, **options)
-
-
-def gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_racing_clients_share_one_daemon(own_home):

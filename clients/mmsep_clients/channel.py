@@ -1,6 +1,7 @@
 """One connection to a daemon, which sorts replies by the request that they answer."""
 
 from collections import deque
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from typing import TypeVar
@@ -27,11 +28,12 @@ Answer = tuple[Reply, bytes]
 class Channel:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._patience = round(Settings.read().stall_s * 1000 / POLL_MS)
+        self._patience = Settings.read().stall_s * 1000 / POLL_MS
         self._silence = 0  # in polls, not in seconds, which go by while the machine sleeps
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
         self._socket = context.socket(zmq.DEALER)
         self._socket.set(zmq.LINGER, LINGER_MS)
+        self._socket.set(zmq.HANDSHAKE_IVL, 0)  # `open` decides how long to wait.
         self._socket.set_string(zmq.CURVE_SERVERKEY, connection.server_public)
         self._socket.set_string(zmq.CURVE_PUBLICKEY, connection.client_public)
         self._socket.set_string(zmq.CURVE_SECRETKEY, connection.client_secret)
@@ -46,11 +48,14 @@ class Channel:
 
     @classmethod
     def open(cls, connection: Connection | None) -> "Channel | None":
-        """None if no daemon answers there."""
+        """None if no daemon is there. One that is there and never answers is an error."""
         if connection is None:
             return None
         channel = cls(connection)
-        if channel._monitor.poll(HANDSHAKE_MS):
+        if not channel._monitor.poll(HANDSHAKE_MS) and _is_daemon(connection.pid):
+            while not channel._monitor.poll(POLL_MS):
+                channel._bear_silence()
+        if channel._monitor.poll(0):
             event = recv_monitor_message(channel._monitor)["event"]
             if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
                 return channel
@@ -125,7 +130,7 @@ class Channel:
     def _bear_silence(self) -> None:
         """A frozen daemon keeps its connections. One that is only busy answers a `status`."""
         self._silence += 1
-        if self._silence == self._patience:
+        if self._silence - 1 < self._patience <= self._silence:
             self.send(Status(id=next(self._ids)))
         elif self._silence > 2 * self._patience:
             self.close()
@@ -150,6 +155,15 @@ class Channel:
             if isinstance(reply, Progress) and inbox and isinstance(inbox[-1][0], Progress):
                 inbox.pop()
             inbox.append((reply, b"".join(samples)))
+
+
+def _is_daemon(pid: int) -> bool:
+    """A killed daemon's process number and port may both have gone to other programs."""
+    import psutil
+
+    with suppress(psutil.Error):
+        return "mmsep_daemon" in " ".join(psutil.Process(pid).cmdline())
+    return False
 
 
 @cache

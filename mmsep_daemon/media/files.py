@@ -1,7 +1,7 @@
 """Checks on paths, and signs that a file has changed. Light enough for the service to import."""
 
+import secrets
 import stat
-import tempfile
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -48,7 +48,9 @@ def check_writable(folder: Path) -> None:
     """Makes the folder if need be."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        # Not `tempfile`, which on Windows tries name after name in a folder that an ACL closes.
+        (probe := folder / f".mmsep-{secrets.token_hex(8)}.probe").touch(exist_ok=False)
+        probe.unlink()
     except FileExistsError:
         raise unwritable(folder, "it is a file") from None
     except OSError as error:

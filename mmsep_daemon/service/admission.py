@@ -1,6 +1,7 @@
 """What can be refused without opening the audio or picture, so that it is refused at once."""
 
 import shutil
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from mmsep_daemon.media.files import check_readable, check_writable, home_unwrit
 from mmsep_daemon.service.host import Errand, Host
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.framing import SAMPLE_BYTES
+from mmsep_protocol.home import Home
 from mmsep_protocol.messages import MAX_HOURS, File, Generate, Samples, Separate, Work
 from mmsep_protocol.records import Record
 from mmsep_protocol.times import parse_fps, parse_offset, parse_time
@@ -20,7 +22,7 @@ class Admission:
     def __init__(self, host: Host, request: Separate | Generate) -> None:
         self._host = host
         self._trying = host.home.path, Code.INTERNAL
-        self._errand = Errand(host, partial(self._check, request))
+        self._errand = Errand(host, partial(admit, request, host.home, self._note))
 
     @property
     def over(self) -> bool:
@@ -29,7 +31,7 @@ class Admission:
     def grant(self, record: Record) -> str:
         """Saves the job's record and names its model, or raises its refusal."""
         try:
-            model = self._errand.result()
+            model = self._errand.result().info.name
         except TimeoutError:
             path, code = self._trying
             raise MmsepError(
@@ -43,24 +45,31 @@ class Admission:
             raise home_unwritable(error) from None
         return model
 
-    def _check(self, request: Separate | Generate) -> str:
-        home = self._host.home
-        _check_fields(request)
-        model = catalogue.choose(request, home).info.name
-        if isinstance(request, Separate):
-            if isinstance(request.audio, File):
-                check_readable(*self._try(request.audio.path, Code.UNREADABLE_AUDIO))
-            else:
-                _check_samples(request.audio, home.spool)
-        for path in dict.fromkeys(segment.path for segment in request.picture):
-            check_readable(*self._try(path, Code.UNREADABLE_PICTURE))
-        if request.output:
-            check_writable(self._try(request.output, Code.UNWRITABLE_OUTPUT)[0])
-        return model
+    def _note(self, path: Path, code: Code) -> None:
+        self._trying = path, code
 
-    def _try(self, path: str, code: Code) -> tuple[Path, Code]:
-        self._trying = _absolute(path), code
-        return self._trying
+
+def admit(
+    request: Separate | Generate, home: Home, note: Callable[[Path, Code], None] = lambda *_: None
+) -> catalogue.Entry:
+    """The model that will take the request. `note` is told each path before it is touched."""
+
+    def trying(text: str, code: Code) -> Path:
+        note(path := _absolute(text), code)
+        return path
+
+    _check_fields(request)
+    model = catalogue.choose(request, home)
+    if isinstance(request, Separate):
+        if isinstance(request.audio, File):
+            check_readable(trying(request.audio.path, Code.UNREADABLE_AUDIO))
+        else:
+            _check_samples(request.audio, home.spool)
+    for path in dict.fromkeys(segment.path for segment in request.picture):
+        check_readable(trying(path, Code.UNREADABLE_PICTURE), Code.UNREADABLE_PICTURE)
+    if request.output:
+        check_writable(trying(request.output, Code.UNWRITABLE_OUTPUT))
+    return model
 
 
 def _check_fields(request: Separate | Generate) -> None:

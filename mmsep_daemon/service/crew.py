@@ -150,5 +150,6 @@ class Crew:
                 job.state, job.retried = "queued", True
 
     def _loss(self, cause: str) -> Error:
-        advice = f"Run the job again. If that fails, see {self._host.home.log_file}."
+        log_file = self._host.home.log_file
+        advice = f"Check the job's drives, and run it again. If that fails, see {log_file}."
         return Error(Code.WORKER_DIED, f"The worker {cause}. {advice}")

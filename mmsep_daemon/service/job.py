@@ -82,7 +82,7 @@ class Job:
 
     def order(self, request: m.Separate | m.Generate) -> link.Begin:
         """A second try keeps the frames that streams may already have sent."""
-        kept = self._writing and link.Kept(self._writing, self.stems.frames if self.stems else 0)
+        frames = self.stems.frames if self.stems else 0
         return link.Begin(
             job=self.id,
             request=request,
@@ -90,7 +90,7 @@ class Job:
             scratch=str(self._host.home.spool),
             upload=str(self._samples),
             receipt=str(self._receipt),
-            kept=kept,
+            kept=link.Kept(self._writing, frames) if self._writing else None,
         )
 
     def add_samples(self, offset: int, payload: bytes) -> None:

@@ -62,7 +62,10 @@ class Stream:
         ):
             if self._unreadable is not job.stems:
                 return False
-            message = f"The stems of job {job.id} were moved or changed. Run it again."
+            message = (
+                f"The stems of job {job.id} were moved or changed, or their drive does not answer. "
+                "Run it again."
+            )
             outcome = Error(Code.STEMS_GONE, message, job.id)
         if outcome:
             send(outcome, None)

@@ -1,6 +1,5 @@
 """The worker's scheduler: a window of one job, then a window of the next."""
 
-import errno
 import logging
 import os
 import threading
@@ -10,7 +9,6 @@ from functools import partial
 
 from mmsep_daemon import link
 from mmsep_daemon.engines.device import is_out_of_memory, is_usable
-from mmsep_daemon.media.files import home_unwritable
 from mmsep_daemon.pipeline.features import FeatureCache
 from mmsep_daemon.worker import task
 from mmsep_daemon.worker.models import Models
@@ -107,8 +105,6 @@ class Loop:
 
 def _explain(error: Exception, job: str) -> MmsepError:
     log.error("Job %s failed", job, exc_info=error)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return home_unwritable(error)
     if is_out_of_memory(error):
         return MmsepError(
             Code.OUT_OF_MEMORY,

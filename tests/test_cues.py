@@ -50,23 +50,12 @@ def test_a_sheet_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
     assert meaning(read(tmp_path, text)) == meaning(read(tmp_path, CLEAN))
 
 
-@pytest.mark.parametrize(
-    ("encoding", "name"),
-    [
-        ("utf-16", "café"),
-        ("cp1252", "café"),
-        ("mac_roman", "café"),
-        ("cp1251", "кафе"),
-        ("cp932", "喫茶"),
-    ],
-)
-def test_a_code_page_is_proved_by_a_file_that_the_sheet_names(tmp_path, encoding, name):
-    (tmp_path / f"{name}.wav").touch()
-    text = CLEAN.replace("café", name).replace("dog", name)
-    assert meaning(read(tmp_path, text, encoding)) == meaning(read(tmp_path, text))
+def test_utf_16_is_refused_with_the_way_to_save_it(tmp_path):
+    with refused("bad_request", "CSV UTF-8"):
+        read(tmp_path, CLEAN, "utf-16")
 
 
-def test_an_unknown_code_page_fails_only_the_rows_that_it_touches(tmp_path):
+def test_another_code_page_fails_only_the_rows_that_it_touches(tmp_path):
     cues = read(tmp_path, "audio,query,notes\na.wav,dog,naïve\na.wav,café,\n", "cp1252")
     assert list(faults(cues)) == [3]
     assert "UTF-8" in faults(cues)[3]
@@ -130,7 +119,7 @@ def test_audacity_labels(tmp_path):
         ("audio,query\n", "no cues"),
         ("audio,query,Query\na.wav,dog,cat\n", "two columns"),
         ("PK\x03\x04\0", "workbook"),
-        ("RIFF\0\0", "not text"),
+        ("RIFF\0\0", "not UTF-8 text"),
     ],
 )
 def test_a_sheet_that_cannot_be_read_says_why(tmp_path, text, words):
@@ -154,7 +143,7 @@ CUES = st.lists(
     st.sampled_from(",;\t"),
     st.sampled_from(["\n", "\r\n", "\r"]),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["utf-8", "utf-8-sig"]),
     st.sampled_from(".,"),
     st.integers(0, 2),
 )

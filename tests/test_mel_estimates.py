@@ -59,6 +59,12 @@ def test_the_true_target_gives_a_clean_stem_also_when_it_is_too_loud_or_in_anti_
     assert np.array_equal(left, -right)
 
 
+def test_sound_invented_in_the_padding_does_not_turn_a_short_target_down(tmp_path):
+    source = write(tmp_path / "in.wav", SCENE[:RATE])  # The estimate goes on for 8 s.
+    engine = oracle(np.abs(SCENE).max() / np.abs(SCENE[:RATE]).max())
+    assert stems(separate(source, engine))[0].std() > 0.5 * SIREN[:RATE].std()
+
+
 @pytest.mark.parametrize("gain", [1, 0.01])
 def test_resynth_comes_back_at_the_sources_level_and_place_with_no_dip_at_joins(tmp_path, gain):
     def same_level_other_phase(window):

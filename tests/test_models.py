@@ -89,6 +89,17 @@ def test_companions_may_come_before_or_after_their_model(models, flow):
         assert entry.files[part].read_bytes() == path.read_bytes()
 
 
+def test_a_trained_checkpoint_takes_the_companions_that_it_names(models, flow, tmp_path):
+    models("add", flow["vae"].parent, "--name", "first", "--mixture", "raw")
+    used = entries()["first"].files["vae"]
+    torch.save({k: t * 2 for k, t in torch.load(flow["vae"]).items()}, tmp_path / "newer.pth")
+    models("add", tmp_path / "newer.pth")
+    named = {"mixture": "normalised", "companions": json.dumps({"vae": used.name[-16:]})}
+    save_file(torch.load(flow["transformer"]), tmp_path / "trained.safetensors", named)
+    models("add", tmp_path / "trained.safetensors", "--name", "second")
+    assert entries()["second"].files["vae"] == used
+
+
 def test_shared_files_go_with_their_last_user(models, flow):
     models("add", flow["vae"].parent, "--name", "raw", "--mixture", "raw")
     models("add", flow["transformer"], "--name", "other", "--mixture", "normalised")
@@ -172,11 +183,10 @@ def test_a_name_cannot_steer_a_path(models, name):
         models("remove", name)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_tokenizer_files_saved_on_windows_are_the_same(models, audiosep, tmp_path, encoding):
+def test_tokenizer_files_saved_on_windows_are_the_same(models, audiosep, tmp_path):
     folder = shutil.copytree(audiosep["vocab"].parent, tmp_path / "stick")
     for path in (folder / "vocab.json", folder / "merges.txt"):
-        path.write_text(path.read_text("utf-8"), encoding, newline="\r\n")
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
     (folder / "._audiosep.ckpt").write_bytes(b"\0\5\x16\7")
     (folder / "README.md").write_text("Models for stage 2")
     models("add", folder, "--name", "mine")

@@ -159,6 +159,12 @@ def test_options_are_the_command_lines():
             settings.keywords(request, {name: value})
 
 
+@pytest.mark.parametrize(("value", "draft"), [("1", True), ("0", False), ("True", True)])
+def test_a_draft_is_switched_by_its_value(value, draft):
+    request = arguments.request("generate", ["a.mov", "rain"])
+    assert settings.keywords(request, {"draft": value})["draft"] is draft
+
+
 def test_the_oldest_is_forgotten_but_never_an_unfinished_job():
     book = ledger.Ledger()
     book.begin(("h", "long"), ledger.Entry("long", None, {}, None))

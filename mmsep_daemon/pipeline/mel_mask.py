@@ -15,8 +15,9 @@ SMOOTHED_FRAMES = 3  # An estimate is never exact in time.
 def mask_of(mel: Mel, rate: int) -> Mask:
     """The estimate's power over the mixture's, for each bin. `rate` is the engine's."""
     power = _smoothed(mel.targets.square())
-    ratio = power / (_smoothed(mel.mixture[None].square()) + FLOOR)
-    gains = (ratio / _excess(ratio, power)).clamp(max=1)
+    heard = _smoothed(mel.mixture[None].square()) + FLOOR
+    ratio = power / heard
+    gains = (ratio / _excess(ratio, power.minimum(heard))).clamp(max=1)
     shares = mel.filters.clone()
     shares[0, 0] = shares[-1, -1] = 1  # No filter reaches the two outermost bins.
     bins = shares.shape[1]
@@ -38,7 +39,10 @@ def _smoothed(power: Tensor) -> Tensor:
 
 
 def _excess(ratio: Tensor, power: Tensor) -> Tensor:
-    """How much too loud each estimate is: most of a true part's energy lies under the mixture."""
+    """How much too loud each estimate is: most of a true part's energy lies under the mixture.
+
+    `power` is only what the mixture holds too, so sound invented in a silence does not count.
+    """
     ratios, order = ratio.flatten(1).sort()
     below = power.flatten(1).gather(1, order).cumsum(1)
     median = ratios.gather(1, torch.searchsorted(below, below[:, -1:] / 2))

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from mmsep_daemon.engines import catalogue, published
 from mmsep_daemon.engines.families import FAMILIES
@@ -58,6 +61,8 @@ def add(store: Store, path: Path, name: str | None, mixture: str | None) -> Adde
         if found is None:
             continue
         files = _companions_of(store, found, given, model in new or model == name)
+        if model in new:
+            files |= _trained_with(store, new[model], found)
         if files or model in new:
             store.save(model, with_files(found, files))
             added.models.append(model)
@@ -207,6 +212,19 @@ def _companions_of(
         elif is_meant and part not in present and (shared := store.companion(part, False)):
             files[part] = shared
     return files
+
+
+def _trained_with(store: Store, candidate: Candidate, record: Record) -> dict[str, str]:
+    """The installed companions that `mmsep train` names in its checkpoints."""
+    with suppress(msgspec.DecodeError):
+        named = msgspec.json.decode(candidate.metadata.get("companions", ""), type=dict[str, str])
+        return {
+            part: path.name
+            for part in FAMILIES[record.family].parts[1:]
+            for path in store.files.glob(f"{part}-*")
+            if path.name.rpartition("-")[2] == named.get(part)
+        }
+    return {}
 
 
 def _bad_request(message: str) -> MmsepError:

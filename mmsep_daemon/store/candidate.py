@@ -1,6 +1,5 @@
 """A file that is about to be installed: what it is, and whether it is whole."""
 
-import codecs
 import hashlib
 import json
 import re
@@ -105,10 +104,8 @@ def bad_file(path: Path, cause: str) -> MmsepError:
 def _text(path: Path) -> str | None:
     if path.stat().st_size > MAX_TEXT_BYTES:
         return None
-    data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    return None if "\0" in text else text.replace("\r\n", "\n")
+    text = path.read_text("utf-8-sig", errors="replace")
+    return None if "\0" in text else text
 
 
 def _tokenizer_part(path: Path, text: str) -> str:

@@ -1,12 +1,9 @@
 """CSV and TSV files, as spreadsheets save them."""
 
-import codecs
 import csv
 import io
 import os
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +11,6 @@ from mmsep_protocol.errors import Code, MmsepError
 
 MAX_BYTES = 16 << 20
 SEPARATORS = "\t;,"
-CODE_PAGES = ("cp1252", "mac_roman", "cp1250", "cp1251", "cp932", "gbk")
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 SAVE = 'Save it as "CSV UTF-8".'
 
@@ -29,13 +25,11 @@ class Row:
         if self.flaw:
             raise _bad(self.flaw)
         if any("\N{REPLACEMENT CHARACTER}" in cell for cell in self.cells.values()):
-            raise _bad(
-                f"It has letters that are not UTF-8, and the sheet's code page is unknown. {SAVE}"
-            )
+            raise _bad(f"It has letters that are not UTF-8. {SAVE}")
 
 
 def read_lines(path: Path) -> list[str]:
-    """Each ends in one line feed, whatever the file's own line ends and encoding."""
+    """Each ends in one line feed, whatever the file's own line ends."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -49,23 +43,9 @@ def read_lines(path: Path) -> list[str]:
         raise MmsepError(
             Code.OVER_LIMIT, f"{path} is over {MAX_BYTES >> 20} MiB. If it is a sheet, divide it."
         )
-    if "\0" in (text := _decode(data, path.parent)):
-        raise _bad(f"{path} is not text. If it is a sheet: {SAVE}")
+    if "\0" in (text := data.decode("utf-8-sig", "replace")):
+        raise _bad(f"{path} is not UTF-8 text. If it is a sheet: {SAVE}")
     return [line.rstrip("\n") + "\n" for line in io.StringIO(text, newline=None)]
-
-
-def _decode(data: bytes, folder: Path) -> str:
-    """A sheet does not name its code page, but a file that it names can prove one."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    with suppress(UnicodeDecodeError):
-        return data.decode("utf-8-sig")
-    for page in CODE_PAGES if b"\0" not in data else ():
-        text = data.decode(page, "replace")
-        cells = {cell.strip() for cell in re.split(rf'[{SEPARATORS}"\r\n]', text)}
-        if any(not cell.isascii() and os.path.lexists(locate(folder, cell)) for cell in cells):
-            return text
-    return data.decode("utf-8-sig", "replace")
 
 
 def locate(folder: Path, cell: str) -> Path:

@@ -74,6 +74,7 @@ def _common(parser: Parser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="for models that draw noise (default: 0)")
     add("--steps", type=int, metavar="N", help="of sampling (default: the model's own)")
     add("--guidance", type=float, metavar="W", help="its strength (default: the model's own)")
+    add("--draft", action="store_true", help="quicker and rougher, for trying prompts")
     add("--preview", action="store_true", help="play the stems as they are made; keys switch")
 
 

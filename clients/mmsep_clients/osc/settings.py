@@ -13,6 +13,7 @@ from mmsep_protocol.messages import MAX_QUERIES
 
 TASKS = {"separate": options.separate, "generate": options.generate}
 NOT_OPTIONS = {"audio", "start", "end", "preview"}
+SWITCH = {"1": True, "true": True, "0": False, "false": False}
 UNREADABLE = ""
 """The name under which an option is kept if its message was damaged."""
 CAUSES = {
@@ -57,7 +58,10 @@ def _parse(task: str, settings: Mapping[str, str]) -> Namespace:
     for name, value in sorted(settings.items()):
         if not value.strip("- "):
             raise MmsepError(Code.BAD_REQUEST, f"The option {name} has no value. Send it again.")
-        words.append(f"--{'query' if name in QUERIES else name}={value}")
+        if name == "draft" and value.lower() in SWITCH:
+            words += ["--draft"] * SWITCH[value.lower()]
+        else:
+            words.append(f"--{'query' if name in QUERIES else name}={value}")
     args, unknown = _parser(task).parse_known_args(words)
     # An unknown option with a space in it is taken for generate's VIDEO.
     if stray := unknown or (task == "generate" and args.video and [args.video]):

@@ -1,0 +1,203 @@
+"""Speed and memory of MMAudioSep large and AudioSep through the daemon, beside the authors' code.
+
+    python benchmarks/paper.py FOLDER VIDEO... [--mmaudiosep CHECKOUT] [--audiosep CHECKOUT]
+
+The videos have sound, and are laid end to end: 20 s in all, and over 8 s in the first. FOLDER keeps
+the seeded weights and a daemon's home, 22 GB, and gets a plot.
+ The machine must be otherwise idle.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import av
+import numpy as np
+import psutil
+import seeded_model
+import soundfile
+from PIL import Image, ImageDraw, ImageFont
+
+import audiosep_files
+from mmsep_clients import Client, Segment
+from mmsep_daemon.engines.mmaudio.sampler import DRAFT_STEPS
+
+RATE = 48_000
+TITLES = {
+    "text": "Text only",
+    "first": "First prompt on a picture",
+    "second": "A further prompt",
+    "resynth": "A further prompt, resynth",
+    "three prompts": "Three prompts on a picture",
+    "draft text": "Draft, text only",
+    "draft first": "Draft, first on a picture",
+    "audiosep": "AudioSep, 60 s",
+}
+PARTS = ("prompts", "draft", "audiosep", "long")
+
+
+def install(folder):
+    def add(*arguments):
+        command = [sys.executable, "-m", "mmsep_daemon.store", "add", *map(str, arguments)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+    if not (folder / "home" / "installed").exists():
+        seeded_model.files(folder / "large", threads=os.cpu_count() // 4 + 1)
+        add(folder / "large", "--name", "large", "--mixture", "normalised")
+        audiosep_files.write(folder / "audiosep", audiosep_files.full_size())
+        add(folder / "audiosep", "--name", "any-text")
+        (folder / "home" / "installed").touch()
+
+
+def lay_out(videos, path):
+    """Writes their sound as one mono file, and returns their picture as segments."""
+    segments, sound = [], np.zeros(0, np.float32)
+    for video in videos:
+        segments.append(Segment(str(video.absolute()), 0.0, len(sound) / RATE))
+        resampler = av.AudioResampler("flt", "mono", RATE)
+        with av.open(video) as container:
+            pieces = [p for frame in container.decode(audio=0) for p in resampler.resample(frame)]
+        sound = np.concatenate([sound, *(piece.to_ndarray()[0] for piece in pieces)])
+    soundfile.write(path, np.resize(sound, 60 * RATE), RATE, "FLOAT")
+    return segments
+
+
+class Bench:
+    def __init__(self, client, audio, picture):
+        self.client, self.audio, self.picture = client, audio, picture
+        self.seconds, self.targets = {}, {}
+
+    def run(self, name, submit):
+        processes = [psutil.Process(self.client.status().pid)]
+        began, peak = time.perf_counter(), 0
+        job = submit()
+        processes += processes[0].children()
+        while self.client.jobs()[-1].state in ("queued", "running"):
+            peak = max(peak, sum(process.memory_info().rss for process in processes))
+            time.sleep(0.005 + min(0.2, (time.perf_counter() - began) / 200))
+        result = job.wait()
+        self.seconds[name] = time.perf_counter() - began
+        self.targets[name] = soundfile.read(result.stems[0].path)[0]
+        print(f"{name}: {self.seconds[name]:.3f} s on {result.device}, {peak / 2**30:.1f} GiB")
+
+    def separate(self, name, query, **options):
+        options = {"model": "large", "end": 8} | options
+        self.run(name, lambda: self.client.separate(self.audio, query, **options))
+
+    def forget_picture(self):
+        self.client.home.feature_cache.unlink(missing_ok=True)
+
+    def warm(self):
+        """Loads every network. A GPU also records its graphs, and gets its batches' memory."""
+        self.separate("cold, text, one step", "warm", steps=1)
+        on_gpu = self.client.status().device == "cuda"
+        picture = self.picture if on_gpu else [Segment(self.picture[0].path, 0.0, 0, 0.1)]
+        self.separate("warming", "warm", video=picture, steps=1, render="resynth")
+
+    def prompts(self):
+        self.forget_picture()
+        self.separate("text", "footsteps")
+        self.separate("first", "a door", video=self.picture)
+        self.separate("second", "a voice", video=self.picture)
+        self.separate("third", "traffic", video=self.picture)
+        self.separate("resynth", "birds", video=self.picture, render="resynth")
+
+    def draft(self):
+        self.separate("draft text", "footsteps", draft=True)
+        self.separate("Euler text", "footsteps", steps=DRAFT_STEPS)
+        self.separate("Euler first", "a door", video=self.picture, steps=DRAFT_STEPS)
+        self.forget_picture()
+        self.separate("draft first", "a door", video=self.picture, draft=True)
+        for name in ("draft text", "Euler text", "draft first", "Euler first"):
+            full = self.targets[name.split()[1]]
+            distance = np.linalg.norm(self.targets[name] - full) / np.linalg.norm(full)
+            print(f"{name}: relative distance from the full result's stem {distance:.3f}")
+
+    def audiosep(self):
+        self.separate("warming", "dog", model="any-text")
+        self.separate("audiosep", "dog bark", model="any-text", end=60)
+
+    def long(self):
+        self.forget_picture()
+        self.separate("20 s by text", "footsteps", end=20)
+        self.separate("20 s by picture", (), video=self.picture, end=20)
+        self.separate("20 s by both, the picture seen", "a door", video=self.picture, end=20)
+        self.run(
+            "20 s generated, the picture seen",
+            lambda: self.client.generate(self.picture, "a door", duration=20, model="large"),
+        )
+
+
+def authors(python, model, checkout, *arguments):
+    script = Path(__file__).with_name("authors.py")
+    command = [python, script, model, checkout, *arguments]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def compare(ours, theirs):
+    """Their code keeps nothing between prompts, so each with picture costs the same."""
+    if "third" in ours:
+        ours["three prompts"] = ours["first"] + ours["second"] + ours["third"]
+    if "picture" in theirs:
+        theirs |= dict.fromkeys(("first", "second", "resynth", "draft first"), theirs["picture"])
+        theirs |= {"three prompts": 3 * theirs["picture"], "draft text": theirs["text"]}
+    pairs = {name: (ours[name], theirs[name]) for name in ours if name in theirs}
+    for name, (own, other) in pairs.items():
+        print(f"{name}: {own:.2f} s against {other:.2f} s, {other / own:.1f}x")
+    return pairs
+
+
+def plot(pairs, path):
+    """A pair of bars for each job."""
+    image = Image.new("RGB", (760, 40 * len(pairs) + 10), "white")
+    pen, font = ImageDraw.Draw(image), ImageFont.load_default(13)
+    scale = 430 / max(map(max, pairs.values()))
+    for row, (name, pair) in enumerate(pairs.items()):
+        pen.text((10, 40 * row + 16), TITLES[name], "black", font)
+        for index, (who, colour) in enumerate([("mmsep", "#1668b3"), ("authors", "#b5b5b5")]):
+            top, right = 40 * row + 8 + 16 * index, 210 + scale * pair[index]
+            pen.rectangle((210, top, right, top + 13), colour)
+            pen.text((right + 6, top), f"{who} {pair[index]:.3g} s", "black", font)
+    image.quantize(32).save(path, optimize=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("videos", nargs="+", type=Path)
+    parser.add_argument("--mmaudiosep", type=Path, help="a checkout of sony/mmaudiosep")
+    parser.add_argument("--audiosep", type=Path, help="a checkout of Audio-AGI/AudioSep")
+    parser.add_argument("--python", default=sys.executable, help="with their requirements")
+    parser.add_argument(
+        "--only", nargs="*", choices=PARTS, default=PARTS, help="draft needs prompts"
+    )
+    args = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
+    folder = args.folder.absolute()
+    os.environ["MMSEP_HOME"] = str(folder / "home")
+    install(folder)
+    audio, theirs = folder / "sound.wav", {}
+    with Client() as client:
+        bench = Bench(client, audio, lay_out(args.videos, audio))
+        try:
+            bench.warm()
+            for part in args.only:
+                getattr(bench, part)()
+        finally:
+            client.stop()
+    if args.mmaudiosep:
+        inputs = folder / "large", audio, args.videos[0]
+        theirs |= authors(args.python, "mmaudiosep", args.mmaudiosep, *inputs)
+    if args.audiosep:
+        theirs |= authors(args.python, "audiosep", args.audiosep, folder, audio)
+    if pairs := compare(bench.seconds, theirs):
+        plot(pairs, folder / "speed.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,8 @@ import lupa.lua53
 import lupa.lua54
 import pytest
 from daw import Pointer, Project
-from reascript import Api, Array, Gfx
+from reascript import Api, Gfx
+from reascript_timeline import Array
 
 LUAS = {6: lupa.lua53, 7: lupa.lua54}
 BOTH = pytest.mark.parametrize("reaper", LUAS, indirect=True, ids=["lua5.3", "lua5.4"])

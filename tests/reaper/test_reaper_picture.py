@@ -22,10 +22,14 @@ def stocked_home(tmp_path_factory):
     """Its defaults are a separator that takes no picture, and a generator that takes no hits."""
     folder = tmp_path_factory.mktemp("stocked")
     env = os.environ | {"MMSEP_HOME": str(folder / "home")}
-    mmaudio_files.write(folder / "gen", separates=False)
+    mmaudio_files.write(folder / "gen")
     audiosep_files.write(folder / "blind")
-    commands = [("add", folder / name, "--name", name) for name in ("gen", "blind")]
-    for command in (*commands, ("use", "gen")):
+    for command in (
+        ("add", folder / "gen", "--name", "gen", "--mixture", "normalised"),
+        ("add", folder / "blind", "--name", "blind"),
+        ("use", "gen"),
+        ("use", "blind"),
+    ):
         done = mmsep("models", *command, env=env)
         assert done.returncode == 0, done.stderr
     yield folder / "home"
@@ -85,6 +89,20 @@ def test_a_picture_never_changes_the_separator(stocked, reaper, stereo, shot):
     assert stocked.jobs()[-1].result.model == "blind"
     assert 'The picture was not used. "blind" cannot use a picture' in reaper.console
     assert len(list(reaper.media.iterdir())) == 2
+
+    item.values["B_MUTE"] = 0
+    reaper.run("Separate", {"Sound": "xylqzv", "Sounds": "rain"})  # a negative goes to "builtin"
+    assert 'does not know "xylqzv"' in reaper.boxes[0]
+
+
+def test_with_no_words_the_picture_is_the_query(stocked, reaper, stereo, shot):
+    item = Track(reaper.project, "FX").add(stereo, 0, 3, B_UISEL=1)
+    reaper.run("Separate")
+    assert "Name the sound" in reaper.boxes[0]
+    Track(reaper.project).add(shot, 0, 3)
+    reaper.run("Separate", {"Model": "gen"})
+    assert reaper.boxes == []
+    assert [track.name for track in item.track.children] == ["FX: picture", "FX: residual"]
 
 
 @pytest.mark.parametrize("fault", ["damaged", "stretch markers", "unwanted"])

@@ -18,6 +18,7 @@ from mmsep_daemon.engines.mmaudio.parts import Tower
 from mmsep_daemon.engines.mmaudio.sampler import DRAFT_STEPS
 from mmsep_daemon.engines.pool import Pool
 from mmsep_daemon.engines.weights import Weights
+from mmsep_protocol.messages import Segment
 from videos import flashing, numbered, write_video
 
 CPU = torch.device("cpu")
@@ -130,6 +131,11 @@ def test_a_picture_that_fits_one_window_costs_one(tmp_path):
         engine = Engine(hiss)
         assert generate(video, engine, start=start, end=end).frames == round((end - start) * RATE)
         assert len(engine.scenes) == count
+
+
+def test_a_picture_from_midnight_keeps_its_stamp_wherever_it_is_placed(tmp_path):
+    video = write_video(tmp_path / "a.mov", flashing(1), 2, 25, timecode="00:00:00:00")
+    assert generate([Segment(str(video), start=5)], Engine(hiss)).time_reference == 0
 
 
 def test_regions_that_miss(tmp_path):

@@ -11,7 +11,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
-import platformdirs
 import psutil
 
 from mmsep_clients.audition.device import output_device
@@ -118,7 +117,7 @@ def audio() -> Iterator[Finding]:
 
 
 def reaper(home: Home, portable: Path | None) -> Iterator[Finding]:
-    resources = portable or platformdirs.user_config_path("REAPER", False, roaming=True)
+    resources = install.resource_folder(portable)
     if not (resources / "reaper.ini").is_file():
         message = (
             f"There is no Reaper in {resources}. For a portable one, give --portable its folder."

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -15,6 +16,7 @@ from mmsep_daemon.pipeline.stretch import find_stretch
 from mmsep_daemon.pipeline.timeline import Timeline
 from mmsep_daemon.pipeline.windows import GRID, Crossfader, Span, on_grid
 from mmsep_protocol.messages import Generate, Stem
+from mmsep_protocol.times import day_seconds
 
 OVERLAP_S = 5 * GRID
 FULL_SCALE = 1 - 2**-23  # Resampling can overshoot what a vocoder has clamped.
@@ -30,8 +32,9 @@ class Generation:
     ) -> None:
         self._request, self._timeline, self._engine, self._check = request, timeline, engine, check
         self.rate = request.rate
-        self.tags = timeline.tags(self.rate) if timeline else Tags()
-        self.region, self._hits = find_stretch(request, timeline, self.tags)
+        tags = timeline.tags(self.rate) if timeline else Tags()
+        self.region, self._hits = find_stretch(request, timeline, tags)
+        self.tags = _within_a_day(tags, self.region.start, self.rate)
         self._start, self._end = (
             Fraction(frame, self.rate) for frame in (self.region.start, self.region.end)
         )
@@ -103,3 +106,11 @@ class Generation:
             hits = [float(hit - start) for hit in self._hits if start <= hit < start + seconds]
         scene = Scene(index, seconds, chain_s, next_s, picture, hits)
         return self._run.step(scene, self._check).numpy()
+
+
+def _within_a_day(tags: Tags, start: int, rate: int) -> Tags:
+    """Such that frame `start` is stamped 00:00:00:00, and not 24:00:00:00."""
+    if tags.time_reference is None or tags.fps is None:
+        return tags
+    day = round(day_seconds(tags.fps, tags.drop_frame) * rate)
+    return replace(tags, time_reference=(tags.time_reference + start) % day - start)

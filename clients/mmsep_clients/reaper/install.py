@@ -24,14 +24,18 @@ def main() -> None:
     )
     parser.add_argument("--json", action="store_true", help="print JSON")
     args = parser.parse_args()
-    resources = args.portable or platformdirs.user_config_path("REAPER", False, roaming=True)
-    folder = install(resources.expanduser().absolute())
+    folder = install(resource_folder(args.portable))
     actions = [script.stem for script in _actions()]
     if args.json:
         print_json({"folder": str(folder), "actions": actions})
     else:
         print(f"Installed in {folder}:", *actions, sep="\n  ")
         print("Start Reaper, or restart it, and find them under Actions > Show action list.")
+
+
+def resource_folder(portable: Path | None) -> Path:
+    usual = platformdirs.user_config_path("REAPER", False, roaming=True)
+    return (portable or usual).expanduser().absolute()
 
 
 def install(resources: Path) -> Path:

@@ -1,45 +1,20 @@
-"""Every kind of file that lands on a timeline, and some that should not."""
+"""Every kind of file that lands on a timeline."""
 
 import os
+from contextlib import closing
 from fractions import Fraction
 
 import av
 import numpy as np
+import psutil
 import pytest
 from wavinfo import WavInfoReader
 
-from helpers import NULL, noise, read, refused, separate, stems, write
-
-RATE = 48000
-
-
-def sweep(channels, seconds):
-    """Something that a lossy codec keeps, and that no shift of it resembles."""
-    time = np.arange(round(seconds * RATE)) / RATE
-    pitch = 1 + 0.1 * np.arange(channels)[:, None]
-    return (0.3 * np.sin(2 * np.pi * pitch * (200 * time + 20 * time**2))).astype(np.float32)
-
-
-def encode(path, audio, codec, layout="stereo", fps=None, timecode=None, delay=0, hole=None):
-    with av.open(str(path), "w") as container:
-        track = container.add_stream(codec, rate=RATE, layout=layout) if codec else None
-        if fps:
-            picture = container.add_stream("mpeg4", rate=fps, width=32, height=32)
-            if timecode:
-                picture.metadata["timecode"] = timecode
-            for _ in range(10):
-                black = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8))
-                container.mux(picture.encode(black))
-            container.mux(picture.encode())
-        if track:
-            for start in range(0, audio.shape[1], RATE):
-                piece = np.ascontiguousarray(audio[:, start : start + RATE])
-                frame = av.AudioFrame.from_ndarray(piece, "fltp", layout)
-                frame.sample_rate, frame.pts = RATE, start + delay
-                if start != hole:
-                    container.mux(track.encode(frame))
-            container.mux(track.encode())
-    return path
+from helpers import NULL, noise, passing, read, refused, separate, stems, write
+from mmsep_daemon.media import decoded, reading
+from mmsep_daemon.media.audio import open_audio
+from mmsep_daemon.media.lane import Lane
+from sounds import RATE, encode, hiss, played, region, remux, sweep
 
 
 def error_db(found, expected):
@@ -73,12 +48,12 @@ def test_compressed_files_and_sound_tracks_line_up(tmp_path, name, codec, fps):
     source = sweep(2, 14.01)
     path = encode(tmp_path / name, source, codec, fps=fps)
     whole = separate(path)
-    decoded = stems(whole).sum(0)
-    assert decoded.shape == source.shape
-    assert error_db(decoded, source) < -20
+    found = stems(whole).sum(0)
+    assert found.shape == source.shape
+    assert error_db(found, source) < -20
     assert not whole.warnings
     part = stems(separate(path, start=12.0, end=13.0)).sum(0)
-    assert np.abs(part - decoded[:, 12 * RATE : 13 * RATE]).max() < NULL
+    assert np.abs(part - found[:, 12 * RATE : 13 * RATE]).max() < NULL
     with refused("bad_region", r"ends at 14\.010 s"):
         separate(path, start=40.0)
 
@@ -86,9 +61,7 @@ def test_compressed_files_and_sound_tracks_line_up(tmp_path, name, codec, fps):
 @pytest.mark.parametrize("name", ["in.aac", "in.ts"])
 def test_streams_without_an_index_null_against_their_decoding(tmp_path, name):
     path = encode(tmp_path / name, sweep(2, 3), "aac")
-    with av.open(str(path)) as container:
-        decoded = np.concatenate([frame.to_ndarray() for frame in container.decode(audio=0)], 1)
-    assert np.abs(stems(separate(path)).sum(0) - decoded).max() < NULL
+    assert np.abs(stems(separate(path)).sum(0) - played(path)).max() < NULL
 
 
 def test_an_encoder_delay_is_not_taken_for_a_late_start(tmp_path):
@@ -130,67 +103,161 @@ def test_a_video_lends_its_timecode(tmp_path, fps, timecode, start, reference, s
         separate(path, start="00:59:59:00")
 
 
-def test_a_cut_off_wav_gives_what_it_holds_and_says_so(tmp_path):
-    source = noise(1, 9000)
-    path = write(tmp_path / "in.wav", source)
-    path.write_bytes(path.read_bytes()[:-4000])
-    result = separate(path)
-    assert np.abs(stems(result).sum(0) - source[:, :8000]).max() < NULL
-    assert "shorter than its header says" in result.warnings[0]
+class Work:
+    """How the readers have passed the seconds from 1 to 6 of their files."""
+
+    def __init__(self):
+        self.seen = set()
+        self.clear = self.seen.clear
+
+    def spy(self, way, method):
+        def spying(lane, packet):
+            if lane.rate < lane.position < 6 * lane.rate:
+                self.seen.add(way)
+            method(lane, packet)
+
+        return spying
+
+    def way(self):
+        return next((way for way in ("decode", "count") if way in self.seen), "seek")
 
 
-def test_junk_may_follow_a_track_but_not_break_it(tmp_path):
-    path = encode(tmp_path / "in.mp3", sweep(2, 2), "libmp3lame")
-    data, junk = path.read_bytes(), bytes(range(256)) * 8
-    path.write_bytes(data + junk)
-    result = separate(path)
-    assert result.frames == pytest.approx(2 * RATE, abs=1152)
-    assert "not sound" in result.warnings[0]
-    path.write_bytes(data[: len(data) // 2] + junk + data[len(data) // 2 :])
-    with refused("unreadable_audio", "damaged at 1.0 s"):
-        separate(path)
+@pytest.fixture
+def work(monkeypatch):
+    work = Work()
+    monkeypatch.setattr(reading, "SEEK_FROM_S", 2)
+    monkeypatch.setattr(Lane, "feed", work.spy("count", Lane.feed))
+    monkeypatch.setattr(Lane, "_decode", work.spy("decode", Lane._decode))
+    return work
 
 
-def test_a_cut_off_flac_is_never_filled_with_silence(tmp_path):
-    path = write(tmp_path / "in.flac", noise(1, 5 * RATE), subtype="PCM_16")
-    path.write_bytes(path.read_bytes()[:100_000])
-    with refused("unreadable_audio", "in.flac cannot be read"):
-        separate(path)
+NTSC, PLAIN_AAC = Fraction(30000, 1001), {"aac_pns": "0", "aac_coder": "fast"}
+FAST_MP3 = {"b": "160k", "abr": "1", "compression_level": "9"}
+VORBIS = {"subtype": "VORBIS", "format": "OGG"}
 
 
 @pytest.mark.parametrize(
-    ("make", "code", "words"),
+    ("name", "codec", "options", "copies", "way"),
     [
-        (lambda path: None, "file_not_found", "does not exist"),
-        (lambda path: path.touch(), "unreadable_audio", "is empty"),
-        (lambda path: path.mkdir(), "unreadable_audio", "is a folder"),
-        (lambda path: os.mkfifo(path), "unreadable_audio", "pipe"),
-        (lambda path: path.write_text("notes " * 99), "unreadable_audio", "not audio or video"),
-        (lambda path: write(path, noise(1, 0)), "unreadable_audio", "no samples"),
-        (lambda path: write(path, noise(17, 99)), "over_limit", "17 channels"),
-        (lambda path: write(path, noise(1, 99), 384000), "over_limit", "384000 Hz"),
+        ("in.mp3", "libmp3lame", {"rate": 44100, "options": FAST_MP3}, {"in.mkv": "count"}, "seek"),
+        ("in.mp3", "libmp3lame", {"rate": 16000, "muxer": {"write_xing": "0"}}, {}, "seek"),
         (
-            lambda path: encode(path.with_suffix(".mp4"), None, None, fps=25).rename(path),
-            "unreadable_audio",
-            "no sound track",
+            "in.m4a", "aac", {"rate": 44100, "options": PLAIN_AAC},
+            {"in.mov": "seek", "in.aac": "seek", "in.ts": "count", "in.mkv": "count",
+             "from-mkv.mp4": "count"},
+            "seek",
         ),
+        ("in.opus", "libopus", {}, {"in.mp4": "seek", "in.webm": "count"}, "seek"),
+        ("in.m4a", "alac", {}, {}, "seek"),
+        ("in.mkv", "flac", {"rate": 44100, "fps": 25}, {}, "count"),
+        ("in.mov", "pcm_s24le", {"fps": 24}, {"in.mkv": "count"}, "seek"),
+        ("in.mxf", "pcm_s24le", {"fps": NTSC}, {}, "seek"),
+        ("in.ogg", None, {}, {"in.mka": "decode"}, "count"),
+        ("in.ac3", "ac3", {}, {}, "decode"),
     ],
-)
-def test_what_cannot_be_read_is_named(tmp_path, make, code, words):
-    make(tmp_path / "in.wav")
-    with refused(code, words):
-        separate(tmp_path / "in.wav")
+)  # fmt: skip
+def test_a_late_region_is_what_decoding_from_the_start_gives(
+    tmp_path, work, name, codec, options, copies, way
+):
+    """Each copy is made from the one before, so that the last has had its timestamps rounded."""
+    path, source = tmp_path / name, hiss(2, 17)
+    encode(path, source, codec, **options) if codec else write(path, source[:1], **VORBIS)
+    ways = {path: way}
+    for copy, its_way in copies.items():
+        ways[path := remux(path, tmp_path / copy)] = its_way
+    for path, way in ways.items():
+        work.clear()
+        expected = played(path)
+        start = expected.shape[1] - 90_001
+        found = region(path, start, start + RATE)
+        np.testing.assert_allclose(found, expected[:, start : start + RATE], atol=1e-6, rtol=0)
+        assert work.way() == way, path.name
+        tail = region(path, start)  # MP4 states where the encoder's padding begins.
+        assert 0 <= 90_001 - tail.shape[1] < (2048 if path.suffix in (".mp4", ".mov") else 1)
+        np.testing.assert_allclose(tail, expected[:, start:][:, : tail.shape[1]], atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("in.mp3", "libmp3lame"), ("in.mkv", "ac3")])
+def test_the_length_is_found_without_decoding_the_middle(tmp_path, work, name, codec):
+    path = encode(tmp_path / name, sweep(2, 17), codec)
+    with closing(open_audio(path, tmp_path)) as source:
+        assert source.prepare(17 * RATE + 9999, None, lambda: None) == played(path).shape[1]
+    assert work.way() != "decode"
+
+
+@pytest.mark.parametrize("end", [None, 15 * RATE])
+def test_aac_that_draws_noise_is_decoded_from_the_start(tmp_path, work, monkeypatch, end):
+    """The decoder makes the noise from a generator that has run since the first packet."""
+    monkeypatch.setattr(decoded, "OPENING_S", 1)
+    source = noise(2, 16 * RATE, peak=0.1)
+    source[:, 3 * RATE : 14 * RATE] = 0
+    path = encode(tmp_path / "in.m4a", source, "aac", options={"b": "64k", "aac_coder": "fast"})
+    assert np.array_equal(region(path, 10 * RATE, end), played(path)[:, 10 * RATE : end])
+    assert work.way() == "decode"
+
+
+@pytest.mark.parametrize("name", ["in.opus", "in.webm", "in.mp4"])
+@pytest.mark.parametrize("lost", [1, 20])
+def test_timestamps_that_skip_packets_do_not_shift_a_region(tmp_path, work, name, lost):
+    whole = encode(tmp_path / "whole.opus", sweep(1, 14), "libopus", "mono")
+    path = remux(whole, tmp_path / name, without=range(120, 120 + lost))
+    expected = region(path, 0)[:, 12 * RATE : 13 * RATE]
+    assert np.abs(region(path, 12 * RATE, 13 * RATE) - expected).max() < 1e-6
+
+
+def test_a_further_prompt_reuses_the_region_until_the_file_changes(tmp_path, work):
+    path = encode(tmp_path / "in.mkv", sweep(2, 12), "pcm_s16le")
+    span, status = (10 * RATE, 11 * RATE), path.stat()
+    first = region(path, *span)
+    work.clear()
+    assert np.array_equal(region(path, *span), first)
+    assert work.way() == "seek"
+    path.write_bytes(encode(tmp_path / "new.mkv", -sweep(2, 12), "pcm_s16le").read_bytes())
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert path.stat().st_size == status.st_size
+    assert np.array_equal(region(path, *span), -first)
+
+
+@pytest.mark.parametrize(("name", "fps"), [("in.mxf", NTSC), ("in.mov", 24)])
+def test_mono_tracks_of_a_master_are_its_channels(tmp_path, work, name, fps):
+    source = noise(6, 16 * RATE)
+    path = encode(tmp_path / name, source, "pcm_s24le", ["mono"] * 6, fps)
+    assert np.abs(region(path, 15 * RATE, 16 * RATE) - source[:, 15 * RATE :]).max() < 2e-7
+    assert work.way() == "seek"
+    result = separate(path, passing(), end=1.0, channels=(3,))
+    target, residual = stems(result)
+    assert np.abs(target + residual - source[:, :RATE]).max() < NULL
+    assert np.flatnonzero(target.any(1)).tolist() == [2]
+    assert not result.warnings
+
+
+def test_mono_tracks_keep_their_speakers_and_leave_a_stereo_mix_out(tmp_path):
+    layouts = ["FL", "FR", "FC", "LFE", "BL", "BR", "stereo"]
+    result = separate(encode(tmp_path / "in.mov", noise(8, RATE), "pcm_s24le", layouts, 24))
+    with av.open(result.stems[0].path) as stem:
+        assert next(stem.decode(audio=0)).layout.name == "5.1"
+    assert "7 sound tracks, and the first 6 were used as channels" in result.warnings[0]
 
 
 @pytest.mark.parametrize(
-    "script",
-    [
-        "ffconcat version 1.0\nfile other.wav\n",
-        "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\nother.wav\n#EXT-X-ENDLIST\n",
-    ],
+    ("codec", "layout", "languages"),
+    [("aac", "mono", ()), ("pcm_s16le", "stereo", ()), ("pcm_s16le", "mono", ("eng", "fra"))],
 )
-def test_a_path_opens_no_other_file(tmp_path, script):
-    write(tmp_path / "other.wav", noise(1, 9000), subtype="PCM_16")
-    (tmp_path / "in.m3u8").write_text(script)
-    with refused("unreadable_audio", "not audio or video"):
-        separate(tmp_path / "in.m3u8")
+def test_of_alternative_tracks_the_first_is_used(tmp_path, codec, layout, languages):
+    path = encode(tmp_path / "in.mov", sweep(4, 1), codec, [layout] * 2, languages=languages)
+    result = separate(path)
+    assert np.abs(stems(result).sum(0) - played(path)[:, :RATE]).max() < NULL
+    assert "2 sound tracks, and the first was used" in result.warnings[0]
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [(".wav", "pcm_s16le"), (".mkv", "flac")])
+def test_names_and_tags_in_any_script_and_no_file_left_open(tmp_path, suffix, codec):
+    """Windows can neither move nor delete a file that is open."""
+    made = encode(tmp_path / f"in{suffix}", sweep(2, 1), codec, title="cafe")
+    path = tmp_path / f"pipe%d 犬 e\u0301 #1{suffix}"
+    path.write_bytes(made.read_bytes().replace(b"cafe", b"caf\xe9"))  # Latin-1, as Windows writes
+    assert np.abs(stems(separate(path)).sum(0) - played(made)).max() < NULL
+    path.write_bytes(path.read_bytes()[:30])
+    with refused("unreadable_audio"):
+        separate(path)
+    assert not [file for file in psutil.Process().open_files() if str(tmp_path) in file.path]

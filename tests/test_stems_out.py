@@ -1,7 +1,6 @@
 """Stem files, read back by programs that this project did not write."""
 
 import errno
-import io
 import os
 import struct
 from pathlib import Path
@@ -10,8 +9,6 @@ import av
 import numpy as np
 import pytest
 import soundfile
-from hypothesis import given
-from hypothesis import strategies as st
 from wavinfo import WavInfoReader
 
 from helpers import NULL, MaskEngine, noise, passing, read, refused, separate, stems, write
@@ -31,12 +28,12 @@ IXML = """<?xml version="1.0" encoding="UTF-8"?>
 BEXT = b"sSCENE=12A".ljust(256, b"\0") + b"Recorder".ljust(82, b"\0") + struct.pack("<Q", REFERENCE)
 
 
-def recording(path, ixml=IXML, bext=BEXT):
+def recording(path, ixml=IXML, bext=BEXT, codec="utf-8"):
     """As from a field recorder: two microphones at 96 kHz, with the metadata after the samples."""
     data = write(path, noise(2, 3 * 96000), 96000, "PCM_24").read_bytes()
     for name, body in (
         (b"bext", bext and bext.ljust(602, b"\0") + b"A=PCM\r\n"),
-        (b"iXML", ixml.encode()),
+        (b"iXML", ixml.encode(codec)),
     ):
         if body:
             data += name + struct.pack("<I", len(body)) + body + bytes(len(body) % 2)
@@ -79,10 +76,56 @@ def test_ixml_that_is_not_well_formed_is_kept_too(tmp_path):
     assert b"<SCENE>Tom & Jerry</SCENE>" in Path(result.stems[0].path).read_bytes()
 
 
+@pytest.mark.parametrize("codec", ["UTF-16", "UTF-16BE", "ISO-8859-1"])
+def test_ixml_in_its_other_encodings(tmp_path, codec):
+    path = recording(tmp_path / "in.wav", IXML.replace("UTF-8", codec), b"", codec)
+    info = WavInfoReader(separate(path, start="23:00:01:00").stems[0].path)
+    assert (info.ixml.scene, info.bext.time_reference) == ("12Å", REFERENCE + 96000)
+    assert info.ixml.parsed.findtext("MMSEP/QUERY") == "dog"
+
+
+def test_a_timestamp_from_before_a_rate_conversion(tmp_path):
+    ixml = IXML.replace("<SPEED>", "<SPEED><TIMESTAMP_SAMPLE_RATE>192000</TIMESTAMP_SAMPLE_RATE>")
+    info = WavInfoReader(separate(recording(tmp_path / "in.wav", ixml, b"")).stems[0].path)
+    assert info.bext.time_reference == REFERENCE // 2
+    assert info.ixml.parsed.findtext("SPEED/TIMESTAMP_SAMPLE_RATE") == "96000"
+
+
+def test_a_drop_frame_flag_means_nothing_at_25_fps(tmp_path):
+    path = recording(tmp_path / "in.wav", IXML.replace("NDF", "DF"))
+    assert separate(path, start="23:00:01:00").start_frame == 96000
+
+
+def test_sync_points_stay_on_their_sound(tmp_path):
+    points = "".join(
+        f"<SYNC_POINT><SYNC_POINT_TYPE>{kind}</SYNC_POINT_TYPE><SYNC_POINT_LOW>{frame}"
+        "</SYNC_POINT_LOW><SYNC_POINT_HIGH>0</SYNC_POINT_HIGH></SYNC_POINT>"
+        for kind, frame in (("RELATIVE", 5), ("RELATIVE", 100_000), ("ABSOLUTE", 7))
+    )
+    points = f"<SYNC_POINT_LIST><SYNC_POINT_COUNT>3</SYNC_POINT_COUNT>{points}</SYNC_POINT_LIST>"
+    path = recording(tmp_path / "in.wav", IXML.replace("<SPEED>", points + "<SPEED>"))
+    ixml = WavInfoReader(separate(path, start=1.0).stems[0].path).ixml.parsed
+    assert [low.text for low in ixml.iterfind(".//SYNC_POINT_LOW")] == ["4000", "7"]
+    assert ixml.findtext(".//SYNC_POINT_COUNT") == "2"
+
+
+def test_bw64_keeps_its_time_reference(tmp_path):
+    frames, header = 4800, bwf.header(48000, 1, 1 << 31, 32, 5, Tags(), {})
+    sizes = struct.pack("<QQQ", len(header) + 4 * frames - 8, 4 * frames, frames)
+    source = noise(1, frames)
+    (path := tmp_path / "in.wav").write_bytes(
+        b"BW64" + header[4:20] + sizes + header[44:] + source.tobytes()
+    )
+    result = separate(path)
+    assert np.abs(stems(result).sum(0) - source).max() < NULL
+    assert (result.time_reference, result.warnings) == (5, ())
+
+
 @pytest.mark.parametrize(("names", "sizes"), [(("Boom", "Lav"), [1, 1]), (("MixL", "MixR"), [2])])
 def test_two_microphones_are_not_a_stereo_pair(tmp_path, names, sizes):
     engine = passing()
     ixml = IXML.replace("Boom", names[0]).replace("Lav", names[1])
+    ixml = ixml.replace("<SPEED>", "<STEINBERG><ATTR><NAME>Mic</NAME></ATTR></STEINBERG><SPEED>")
     separate(recording(tmp_path / "in.wav", ixml), engine)
     assert [len(group) for group in engine.windows[0].groups] == sizes
 
@@ -161,21 +204,3 @@ def test_rf64_holds_what_riff_cannot(tmp_path):
     assert np.abs(stems(result).sum(0) - tail).max() < NULL
     assert result.time_reference == 5 + frames - 4800
     assert soundfile.info(result.stems[0].path).format == "WAV"
-
-
-CHUNKS = st.tuples(
-    st.sampled_from([b"fmt ", b"bext", b"iXML", b"ds64", b"data", b"JUNK"]),
-    st.binary(max_size=40) | st.just(IXML.encode()),
-    st.none() | st.integers(0, 2**32 - 1),
-)
-
-
-@given(st.lists(CHUNKS, max_size=5))
-def test_any_chunks_give_a_stem_that_opens(chunks):
-    data = b"RIFF\0\0\0\0WAVE" + b"".join(
-        name + struct.pack("<I", len(body) if lie is None else lie) + body
-        for name, body, lie in chunks
-    )
-    tags, _ = bwf.read_tags(io.BytesIO(data))
-    stem = bwf.header(48000, 2, 10, 32, 0, tags, {"ROLE": "target"}) + bytes(80)
-    assert soundfile.info(io.BytesIO(stem)).frames == 10

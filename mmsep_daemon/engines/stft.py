@@ -9,13 +9,12 @@ from torch import Tensor
 from torch.nn import functional as F
 
 OVERLAP = 4
+CACHED_SAMPLES = 1 << 18
 
 
 def stft(samples: Tensor, hop: int) -> Tensor:
     """`(..., frames)` to complex `(..., steps, 2 * hop + 1)`. Steps reach just past the end."""
-    size = OVERLAP * hop
-    padded = F.pad(samples, (size // 2, size // 2 + -samples.shape[-1] % hop))
-    spectrum: Tensor = torch.fft.rfft(padded.unfold(-1, size, hop) * torch.hann_window(size))
+    spectrum: Tensor = torch.fft.rfft(_pieces(samples, hop) * torch.hann_window(OVERLAP * hop))
     return spectrum
 
 
@@ -23,15 +22,54 @@ def istft(spectrum: Tensor, frames: int) -> Tensor:
     """The inverse of `stft`, `(..., frames)`."""
     hop = (spectrum.shape[-1] - 1) // 2
     window = torch.hann_window(OVERLAP * hop)
-    pieces = torch.fft.irfft(spectrum).unflatten(-1, (OVERLAP, hop))
-    steps = spectrum.shape[-2]
-    total = pieces.new_zeros(*spectrum.shape[:-2], steps + OVERLAP - 1, hop)
-    weight = pieces.new_zeros(steps + OVERLAP - 1, hop)
-    for index, part in enumerate(window.view(OVERLAP, hop)):
-        total[..., index : index + steps, :].addcmul_(pieces[..., index, :], part)
-        weight[index : index + steps] += part**2
-    samples: Tensor = total.div_(weight).flatten(-2)[..., 2 * hop : 2 * hop + frames]
-    return samples
+    total = spectrum.real.new_zeros(*spectrum.shape[:-2], spectrum.shape[-2] + OVERLAP - 1, hop)
+    _add(total, spectrum, window)
+    return _finish(total, window, frames)
+
+
+def steps_in(frames: int, hop: int) -> int:
+    return -(-frames // hop) + 1
+
+
+def filtered(samples: Tensor, hop: int, gains: Tensor, band: Tensor) -> Tensor:
+    """`istft(stft(samples) * gains[:, None, :, band])` for real `(queries, steps, bands)`.
+
+    A few steps go all the way through at a time, so that they stay in the processor's cache.
+    """
+    window, pieces = torch.hann_window(OVERLAP * hop), _pieces(samples, hop)
+    steps, block = pieces.shape[1], max(1, CACHED_SAMPLES // (len(samples) * len(window)))
+    totals = samples.new_zeros(len(gains), len(samples), steps + OVERLAP - 1, hop)
+    index = band.repeat_interleave(2).expand(block, -1)  # real and imaginary, side by side
+    for first in range(0, steps, block):
+        spectrum = torch.fft.rfft(pieces[:, first : first + block] * window)
+        parts = torch.view_as_real(spectrum).flatten(-2)
+        for total, bands in zip(totals, gains[:, first : first + block], strict=True):
+            scaled = parts * bands.gather(1, index[: len(bands)])
+            _add(total[:, first:], torch.view_as_complex(scaled.unflatten(-1, (-1, 2))), window)
+    return _finish(totals, window, samples.shape[1])
+
+
+def _pieces(samples: Tensor, hop: int) -> Tensor:
+    size = OVERLAP * hop
+    padded = F.pad(samples, (size // 2, size // 2 + -samples.shape[-1] % hop))
+    return padded.unfold(-1, size, hop)
+
+
+def _add(total: Tensor, spectrum: Tensor, window: Tensor) -> None:
+    """Overlaps the steps of `spectrum` onto the first rows of `total`, `(..., rows, hop)`."""
+    pieces, steps = torch.fft.irfft(spectrum).unflatten(-1, (OVERLAP, -1)), spectrum.shape[-2]
+    for index, (piece, part) in enumerate(
+        zip(pieces.unbind(-2), window.chunk(OVERLAP), strict=True)
+    ):
+        total.narrow(-2, index, steps).addcmul_(piece, part)
+
+
+def _finish(total: Tensor, window: Tensor, frames: int) -> Tensor:
+    rows, hop = total.shape[-2:]
+    weight = total.new_zeros(rows, hop)
+    for index, part in enumerate(window.chunk(OVERLAP)):
+        weight[index : index + rows - OVERLAP + 1] += part**2
+    return total.div_(weight).flatten(-2)[..., 2 * hop : 2 * hop + frames]
 
 
 class Grid:

@@ -16,7 +16,7 @@ def open_audio(path: Path, scratch: Path) -> Source:
     if source is None:
         from mmsep_daemon.media.decoded import DecodedFile  # PyAV is slow to import
 
-        source = DecodedFile(path, scratch)
+        source = DecodedFile(path)
     if not (MIN_RATE <= source.rate <= MAX_RATE and source.channels <= MAX_CHANNELS):
         source.close()
         raise MmsepError(

@@ -1,6 +1,7 @@
 """The chunks of a Broadcast WAV file (EBU Tech 3285) and of RF64 (EBU Tech 3306)."""
 
 import json
+import re
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,6 +16,8 @@ from mmsep_protocol.times import parse_fps
 MAX_RIFF_BYTES = 0xFFFF_FFFF
 MAX_CHUNKS = 1000
 MAX_CHUNK_BYTES = 1 << 24
+CHUNK_NAME = re.compile(rb"[ -~]{4}")
+APPENDED_TAGS = (b"ID3", b"TAG", b"APET")  # which taggers add to any file
 SEE_DS64 = 0xFFFF_FFFF
 PCM, FLOAT, EXTENSIBLE = 1, 3, 0xFFFE
 SUBFORMAT_TAIL = bytes.fromhex("000000001000800000aa00389b71")
@@ -23,48 +26,54 @@ SUBFORMAT_TAIL = bytes.fromhex("000000001000800000aa00389b71")
 BEXT = struct.Struct("<256s32s32s18sQH254x")
 
 
-def read_tags(file: BinaryIO) -> tuple[Tags, bool]:
-    """The tags of a WAV file, and whether it is shorter than its header says."""
-    chunks, cut_short = _read_chunks(file)
+def read_tags(file: BinaryIO) -> tuple[Tags, int]:
+    """The tags of a WAV file, and its bytes beyond what the header states: under 0 if cut."""
+    chunks, excess = _read_chunks(file)
     fmt, bext, text = (chunks.get(name, b"") for name in (b"fmt ", b"bext", b"iXML"))
+    rate = int.from_bytes(fmt[4:8], "little")
     extensible = int.from_bytes(fmt[:2], "little") == EXTENSIBLE
     mask = int.from_bytes(fmt[20:24], "little") if extensible else 0
+    text = ixml.narrow(text)
     bext = bext and bext.ljust(BEXT.size, b"\0")
     fps = None
     with suppress(MmsepError):
-        fps = parse_fps(ixml.value(text, "TIMECODE_RATE")[:20])
-    reference = BEXT.unpack_from(bext)[4] if bext else ixml.timestamp(text)
-    drop_frame = ixml.value(text, "TIMECODE_FLAG").upper() == "DF"
-    return Tags(mask, reference, fps, drop_frame, bext, text), cut_short
+        fps = parse_fps(ixml.value(text, "TIMECODE_RATE"))
+    reference = BEXT.unpack_from(bext)[4] if bext else ixml.timestamp(text, rate)
+    flagged = ixml.value(text, "TIMECODE_FLAG").upper() == "DF"
+    drop_frame = flagged and (fps is None or round(fps) % 30 == 0)  # It may be left on at 25.
+    return Tags(mask, reference, fps, drop_frame, bext, text), excess
 
 
-def _read_chunks(file: BinaryIO) -> tuple[dict[bytes, bytes], bool]:
+def _read_chunks(file: BinaryIO) -> tuple[dict[bytes, bytes], int]:
     chunks: dict[bytes, bytes] = {}
     length = file.seek(0, 2)
     file.seek(0)
     if file.read(4) not in (b"RIFF", b"RF64", b"BW64"):
-        return chunks, False
-    position = 12
+        return chunks, 0
+    position, past_samples = 12, False
     for _ in range(MAX_CHUNKS):
         if position + 8 > length:
             break
         file.seek(position)
         name, size = struct.unpack("<4sI", file.read(8))
+        if past_samples and not (CHUNK_NAME.fullmatch(name) and size <= length):
+            return chunks, 0 if name.startswith(APPENDED_TAGS) else length - position
         if name == b"data":
+            past_samples = True
             if size == SEE_DS64:  # With no ds64, it was written to a pipe and runs to the end.
                 size = (
                     int.from_bytes(chunks.get(b"ds64", b"")[8:16], "little")
                     or length - position - 8
                 )
             if position + 8 + size > length:
-                return chunks, True
+                return chunks, length - position - 8 - size
         elif name in (b"ds64", b"fmt ", b"bext", b"iXML") and size <= MAX_CHUNK_BYTES:
             chunks.setdefault(name, file.read(size))
         position += 8 + size
         file.seek(min(position, length))
         if size % 2 and file.read(1) == b"\0":  # Some writers leave the pad byte out.
             position += 1
-    return chunks, False
+    return chunks, 0
 
 
 def header(
@@ -87,12 +96,14 @@ def header(
     else:
         fmt = struct.pack("<H", coding) + shape + (b"\0\0" if coding == FLOAT else b"")
     history = f"A=PCM,F={rate},W={bits},T=mmsep {json.dumps(about, separators=(';', '='))}\r\n"
+    start = (time_reference - (source.time_reference or 0)) % (1 << 64)
+    text = ixml.for_stem(source.ixml, rate, bits, start, time_reference, about)
     body = b"".join(
         [
             _chunk(b"fmt ", fmt),
             _chunk(b"fact", struct.pack("<I", min(frames, SEE_DS64))),
             _chunk(b"bext", _bext(source.bext, time_reference, about, history), b"\0"),
-            _chunk(b"iXML", ixml.for_stem(source.ixml, time_reference, bits, about), b" "),
+            _chunk(b"iXML", text, b" "),
         ]
     )
     riff_bytes = 4 + len(body) + 8 + data_bytes + data_bytes % 2

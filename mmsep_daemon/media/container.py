@@ -3,12 +3,15 @@
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
+from typing import TypeAlias
 
 import av
 from av.container import InputContainer
 
 from mmsep_protocol.errors import MmsepError
 from mmsep_protocol.times import Clock, Timecode, parse_fps, parse_time
+
+Packet: TypeAlias = "av.Packet[av.AudioStream]"
 
 # Without both lists, a playlist or a concat script under any name opens other files and URLs.
 LOCAL_MEDIA_ONLY = {
@@ -23,15 +26,20 @@ def open_local(path: Path) -> InputContainer:
     return av.open(str(path.absolute()), "r", container_options=LOCAL_MEDIA_ONLY)
 
 
+def format_of(container: InputContainer) -> str:
+    """The first of FFmpeg's names for it: "mov" stands for MP4 too."""
+    return container.format.name.partition(",")[0]
+
+
 def pictures(container: InputContainer) -> list[av.VideoStream]:
     """Cover art and chapter thumbnails are no picture."""
     return [stream for stream in container.streams.video if not stream.disposition & _NOT_PICTURE]
 
 
-def read_only(container: InputContainer, wanted: av.stream.Stream) -> None:
+def read_only(container: InputContainer, *wanted: av.stream.Stream) -> None:
     """Spares reading the other streams, which may be gigabytes."""
     for stream in container.streams:
-        if stream.index != wanted.index:
+        if all(stream.index != one.index for one in wanted):
             stream.discard = av.stream.Discard.all
 
 

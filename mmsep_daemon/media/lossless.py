@@ -2,20 +2,23 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
 from mmsep_daemon.media import bwf
+from mmsep_daemon.media.extents import is_cut_short
 from mmsep_daemon.media.pcm import Audio, read_frames
-from mmsep_daemon.media.source import Tags, cut_short, unreadable
+from mmsep_daemon.media.source import Tags, cut_short, unreadable, usable
 from mmsep_daemon.media.speakers import FLAC_MASKS
 from mmsep_protocol.messages import Samples
 
 # After a seek, libsndfile's lossy decoders give other samples than when they read straight through.
 EXACT_SUBTYPES = ("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 UNKNOWN_LENGTH = 1 << 62
+SLACK_BYTES = 4096  # Some writers fill the last sector.
 
 
 class LosslessFile:
@@ -24,10 +27,16 @@ class LosslessFile:
         self.rate: int = sound.samplerate
         self.channels: int = sound.channels
         with path.open("rb") as file:
-            self.tags, short = bwf.read_tags(file)
+            self.tags, excess = bwf.read_tags(file)
+            short = excess < 0 or is_cut_short(file)
         if sound.format == "FLAC":
             self.tags = Tags(FLAC_MASKS.get(self.channels, 0))
         self.warnings = [cut_short(path, sound.frames / self.rate)] if short else []
+        if excess > SLACK_BYTES:
+            self.warnings.append(
+                f"{path.name} has {excess} bytes after the end that its header states, at "
+                f"{sound.frames / self.rate:.3f} s. If a recording was interrupted, repair it."
+            )
 
     @classmethod
     def open(cls, path: Path) -> "LosslessFile | None":
@@ -38,7 +47,10 @@ class LosslessFile:
         except soundfile.LibsndfileError:
             return None
         if sound.subtype.startswith(EXACT_SUBTYPES) and 0 < sound.frames < UNKNOWN_LENGTH:
-            return cls(path, sound)
+            with suppress(soundfile.LibsndfileError):  # A FLAC file may not reach its stated end.
+                sound.seek(sound.frames - 1)
+                if len(sound.read(1)):
+                    return cls(path, sound)
         sound.close()
         return None
 
@@ -58,7 +70,7 @@ class LosslessFile:
             raise unreadable(
                 self._path, f"it breaks off at {(start + len(samples)) / self.rate:.3f} s"
             )
-        return np.ascontiguousarray(samples.T)
+        return usable(np.ascontiguousarray(samples.T), start, self.rate)
 
     def close(self) -> None:
         self._sound.close()
@@ -78,7 +90,7 @@ class Uploaded:
         return _within(end, self._frames)
 
     def read(self, start: int, frames: int) -> Audio:
-        return read_frames(self._file, start, frames, self.channels)
+        return usable(read_frames(self._file, start, frames, self.channels), start, self.rate)
 
     def close(self) -> None:
         self._file.close()

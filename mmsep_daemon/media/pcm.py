@@ -9,23 +9,33 @@ Audio = NDArray[np.float32]
 """Samples `(..., channels, frames)`, with full scale at 1."""
 
 FULL_SCALE_24 = 1 << 23
+INT_24 = np.dtype([("low", "<u2"), ("high", "i1")])
 
 
 def quantise(audio: Audio, bits: int) -> Audio:
     """The nearest values on the grid of `bits`. Nothing is clipped."""
-    return audio if bits == 32 else np.round(audio * FULL_SCALE_24) / np.float32(FULL_SCALE_24)
+    if bits == 32:
+        return audio
+    steps = audio * FULL_SCALE_24
+    np.rint(steps, out=steps)
+    steps *= 1 / FULL_SCALE_24
+    return steps
 
 
 def fits(audio: Audio, bits: int) -> bool:
     return bits == 32 or bool(audio.min() >= -1 and audio.max() < 1)
 
 
-def interleave(audio: Audio, bits: int) -> bytes:
+def interleave(audio: Audio, bits: int) -> memoryview:
     """The bytes of `(channels, frames)` audio that is quantised and fits."""
-    frames: Audio = np.stack(list(audio), axis=1, dtype="<f4")  # faster than a transpose
-    if bits == 32:
-        return frames.tobytes()
-    return (frames * FULL_SCALE_24).astype("<i4").view(np.uint8).reshape(-1, 4)[:, :3].tobytes()
+    frames = np.empty(audio.shape[::-1], "<f4" if bits == 32 else INT_24)
+    for column, row in zip(frames.T, audio, strict=True):  # faster than a transpose
+        if bits == 32:
+            column[:] = row
+        else:
+            whole = (row * FULL_SCALE_24).astype("<i4")
+            column["low"], column["high"] = whole, whole >> 16
+    return frames.reshape(-1).view(np.uint8).data
 
 
 def read_frames(
@@ -37,10 +47,11 @@ def read_frames(
     data = file.read(frames * frame_bytes)
     if len(data) < frames * frame_bytes:
         raise EOFError("the file is shorter than it was")
+    stored = np.frombuffer(data, "<f4" if bits == 32 else INT_24).reshape(frames, channels).T
     if bits == 32:
-        samples = np.frombuffer(data, "<f4")
-    else:
-        padded = np.zeros((frames * channels, 4), np.uint8)
-        padded[:, 1:] = np.frombuffer(data, np.uint8).reshape(-1, 3)
-        samples = padded.view("<i4").astype("<f4") / np.float32(1 << 31)
-    return np.array(samples.reshape(frames, channels).T, np.float32, order="C")
+        return np.array(stored, np.float32, order="C")
+    audio = np.array(stored["high"], np.float32, order="C")
+    audio *= 1 << 16
+    audio += stored["low"]
+    audio /= FULL_SCALE_24
+    return audio

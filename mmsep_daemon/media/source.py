@@ -6,8 +6,13 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
+
 from mmsep_daemon.media.pcm import Audio
 from mmsep_protocol.errors import Code, MmsepError
+
+# Floats on the scale of 32-bit integers pass. Far above that, sums of squares overflow.
+MAX_SAMPLE = 2.0**32
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,21 @@ def unreadable(path: Path, cause: str) -> MmsepError:
         Code.UNREADABLE_AUDIO,
         f"{path} cannot be read: {cause.rstrip('.')}. "
         "Check that it plays, or export it again as WAV.",
+    )
+
+
+def usable(audio: Audio, start: int, rate: int) -> Audio:
+    """`audio`, which begins at frame `start`, unless a sample is no sound at all."""
+    if audio.min() >= -MAX_SAMPLE and audio.max() <= MAX_SAMPLE:
+        return audio
+    frame = int((np.abs(audio) <= MAX_SAMPLE).all(0).argmin())
+    peak = np.abs(audio[:, frame]).max()
+    what = "a NaN or infinite sample"
+    if np.isfinite(peak):
+        what = f"a sample {20 * np.log10(peak):.0f} dB over full scale"
+    raise MmsepError(
+        Code.UNREADABLE_AUDIO,
+        f"The audio has {what} at {(start + frame) / rate:.3f} s. Repair it, or export it again.",
     )
 
 

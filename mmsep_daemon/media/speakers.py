@@ -27,7 +27,7 @@ def speakers(tags: Tags, channels: int) -> dict[str, int]:
     """The channel of each speaker that is known."""
     named = [name for bit, name in enumerate(SPEAKERS) if tags.speaker_mask >> bit & 1]
     if channels == 2:
-        tracks = [name for name in ixml.values(tags.ixml, "NAME") if name]
+        tracks = ixml.track_names(tags.ixml)
         if len(tracks) == 2 and not all(map(_SIDE.search, tracks)):
             return {}  # two microphones, such as "Boom" and "Lav"
         named = named or ["FL", "FR"]

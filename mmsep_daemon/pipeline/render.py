@@ -1,12 +1,13 @@
 """The `faithful` rendering: an engine's mask on the source's own channels, at its own rate."""
 
 import math
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from mmsep_daemon.engines.interface import Mask
-from mmsep_daemon.engines.stft import OVERLAP, Grid, istft, stft
+from mmsep_daemon.engines.stft import OVERLAP, Grid, filtered, steps_in
 from mmsep_daemon.media.pcm import Audio
 
 
@@ -21,28 +22,20 @@ def faithful(audio: Audio, rate: int, mask: Mask, group: int) -> Audio:
     gains = torch.cat([gains / claimed, above], -1)
     exact = gains.is_complex() or mask.hops_in_window != OVERLAP
     render = _on_own_grid if exact else _on_quick_grid
-    return torch.stack(render(torch.from_numpy(audio), rate, mask, gains)).numpy()
+    return render(torch.from_numpy(audio), rate, mask, gains).numpy()
 
 
-def _on_quick_grid(samples: Tensor, rate: int, mask: Mask, gains: Tensor) -> list[Tensor]:
+def _on_quick_grid(samples: Tensor, rate: int, mask: Mask, gains: Tensor) -> Tensor:
     """Real gains can be read between their frames, so the hop is one that suits the FFT."""
     hop = _smooth_size(mask.hop_s * rate)
-    spectrum = stft(samples, hop)
-    steps = torch.arange(spectrum.shape[1], dtype=torch.double) * (hop / rate / mask.hop_s)
+    count = steps_in(samples.shape[1], hop)
+    steps = torch.arange(count, dtype=torch.double) * (hop / rate / mask.hop_s)
     gains = _at_times(gains, (steps - mask.first_s / mask.hop_s).clamp(min=0))
     band = torch.searchsorted(mask.upper_hz, torch.fft.rfftfreq(OVERLAP * hop, 1 / rate))
-    parts = torch.view_as_real(spectrum).flatten(-2)  # real and imaginary, side by side
-    index = band.repeat_interleave(2).expand(gains.shape[1], -1)
-    return [
-        istft(
-            torch.view_as_complex((parts * bands.gather(1, index)).unflatten(-1, (-1, 2))),
-            samples.shape[1],
-        )
-        for bands in gains
-    ]
+    return filtered(samples, hop, gains, band)
 
 
-def _on_own_grid(samples: Tensor, rate: int, mask: Mask, gains: Tensor) -> list[Tensor]:
+def _on_own_grid(samples: Tensor, rate: int, mask: Mask, gains: Tensor) -> Tensor:
     """The engine's own frames, to the nearest sample: a blend of two rotations would cancel."""
     frames, hop, first = samples.shape[1], mask.hop_s * rate, mask.first_s * rate
     size = round(mask.hops_in_window * hop)
@@ -54,7 +47,9 @@ def _on_own_grid(samples: Tensor, rate: int, mask: Mask, gains: Tensor) -> list[
         # The engine's Nyquist bin has no phase to turn, and would cut a notch in a wider source.
         band[band == len(mask.upper_hz) - 1] += 1
     rows, index = steps.clamp(0, gains.shape[1] - 1), band.expand(len(steps), -1)
-    return [grid.synthesise(spectrum * bands[rows].gather(1, index)) for bands in gains]
+    return torch.stack(
+        [grid.synthesise(spectrum * bands[rows].gather(1, index)) for bands in gains]
+    )
 
 
 def _at_times(gains: Tensor, positions: Tensor) -> Tensor:
@@ -66,6 +61,7 @@ def _at_times(gains: Tensor, positions: Tensor) -> Tensor:
     )
 
 
+@lru_cache
 def _smooth_size(size: float) -> int:
     """The nearest whole number with no prime factor over 13, which an FFT is quick at."""
     nearest = sorted(range(1, 2 * round(size) + 1), key=lambda n: abs(n - size))

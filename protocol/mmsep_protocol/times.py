@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from mmsep_protocol.errors import Code, MmsepError
 
+MAX_CHARACTERS = 100
 _DECIMAL = r"\d+(?:[.,]\d*)?|[.,]\d+"
 _CLOCK = re.compile(rf"(?:(?:(\d+):)?(\d+):)?({_DECIMAL})\s*s?", re.IGNORECASE)
 _SAMPLES = re.compile(r"(\d+)\s*smp", re.IGNORECASE)
@@ -55,8 +56,10 @@ class Clock:
 def parse_time(time: float | str) -> Fraction | SampleCount | Timecode:
     """Reads `12.5`, `12,5`, `1:02.5`, `48000smp` or `01:00:12:05`. A `Fraction` is seconds."""
     if not isinstance(time, str):
-        if math.isfinite(time) and time >= 0:
-            return Fraction(repr(time))
+        if 0 <= time < math.inf:
+            return Fraction(str(time))
+    elif len(time) > MAX_CHARACTERS:
+        pass  # Python refuses to read thousands of digits.
     elif match := _SAMPLES.fullmatch(time.strip()):
         return SampleCount(int(match[1]))
     elif match := _TIMECODE.fullmatch(time.strip()):
@@ -105,7 +108,7 @@ def format_timecode(seconds: Fraction, fps: Fraction, drop: bool) -> str:
 
 def parse_fps(text: str) -> Fraction:
     """Reads `25`, `30000/1001` or `29.97`, which stands for 30000/1001."""
-    if re.fullmatch(rf"{_DECIMAL}|\d+/[1-9]\d*", text.strip()):
+    if len(text) <= MAX_CHARACTERS and re.fullmatch(rf"{_DECIMAL}|\d+/[1-9]\d*", text.strip()):
         fps = Fraction(text.replace(",", "."))
         pulled_down = Fraction(round(fps) * 1000, 1001)
         if 1 <= fps <= 1000:

@@ -72,10 +72,10 @@ class StemWriter:
             mode = "r+b" if kept else "xb"
             self._files = [self._open.enter_context(draft.open(mode)) for draft in self._drafts]
             for file, header in zip(self._files, self.headers, strict=True):
-                if kept:
-                    file.seek(len(header) + kept * self._frame_bytes)
-                else:
+                if not kept:
                     file.write(header)
+                elif file.seek(0, os.SEEK_END) < file.seek(len(header) + kept * self._frame_bytes):
+                    raise unwritable(self._folder, "it lost what had been written")
 
     def write(self, stems: Sequence[Audio]) -> None:
         """The next `(channels, frames)` of each stem, already quantised. Readable on return."""

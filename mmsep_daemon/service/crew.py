@@ -128,6 +128,7 @@ class Crew:
                 case Error(job=str(name)):
                     worker.jobs.pop(name).end(report)
                 case Error():
+                    log.warning("%s", report.message)
                     worker.refusal = report
                 case None if not self._stopping:
                     status = worker.process.returncode

@@ -31,10 +31,10 @@ def plant():
 
     open_audio = audio.open_audio
 
-    def open_with_fault(path, *arguments):
+    def open_with_fault(path):
         path.with_suffix(".opened").touch()
         FAULTS.get(path.stem, lambda: None)()
-        source = open_audio(path, *arguments)
+        source = open_audio(path)
         if path.stem == "decodes":
             source.prepare = _decode_for_ever
         elif path.stem == "paced":

@@ -81,7 +81,7 @@ def played(path):
 
 def heard(path, start=0, end=None):
     """The frames that mmsep reads, in overlapping windows as a job does, and its warnings."""
-    with closing(open_audio(path, path.parent)) as source:
+    with closing(open_audio(path)) as source:
         end = source.prepare(start, end, lambda: None)
         starts = range(start, end, RATE)
         windows = [source.read(at, min(RATE + 999, end - at))[:, :RATE] for at in starts]

@@ -180,7 +180,7 @@ def test_a_late_region_is_what_decoding_from_the_start_gives(
 @pytest.mark.parametrize(("name", "codec"), [("in.mp3", "libmp3lame"), ("in.mkv", "ac3")])
 def test_the_length_is_found_without_decoding_the_middle(tmp_path, work, name, codec):
     path = encode(tmp_path / name, sweep(2, 17), codec)
-    with closing(open_audio(path, tmp_path)) as source:
+    with closing(open_audio(path)) as source:
         assert source.prepare(17 * RATE + 9999, None, lambda: None) == played(path).shape[1]
     assert work.way() != "decode"
 

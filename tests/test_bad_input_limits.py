@@ -133,7 +133,7 @@ def test_metadata_that_is_huge_or_endless(capped, tmp_path):
         (m.Separate(m.Samples(8000, 16, 2**53), ("rain",)), "over_limit", "24 hours"),
         (m.Generate(query="rain", takes=9), "bad_message", "8.*takes"),
         (m.Generate(query="rain", hits=(1,) * 10_001), "bad_message", "10000.*hits"),
-        (m.Generate(query="rain", hits=(0.1,) * 9000), "over_limit", "65536"),
+        (m.Generate(picture=(m.Segment("/" * 600),) * 2000), "over_limit", "1048576"),
     ],
 )
 def test_fields_of_a_request(channel, request_, code, words):

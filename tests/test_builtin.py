@@ -10,6 +10,8 @@ from mmsep_clients.cli.demo import RATE, rain, si_sdr, siren
 from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
 from mmsep_daemon.engines.builtin.sounds import known_sounds
 from mmsep_daemon.engines.catalogue import BUILTIN_WEIGHTS
+from puppets import strikes
+from videos import write_video
 
 SIREN = siren()[: 8 * RATE, 0]
 RAIN = rain(np.random.default_rng(1))[: 8 * RATE, 0]
@@ -82,3 +84,19 @@ def test_the_weights_know_the_listed_sounds():
     assert set(
         Checkpoint.load(BUILTIN_WEIGHTS / "separator.safetensors").network.config.sounds
     ) == set(known_sounds())
+
+
+def knocks(times, hertz):
+    since = np.arange(8 * RATE)[:, None] / RATE - times
+    ring = np.sin(2 * np.pi * hertz * since) + 0.5 * np.sin(2 * np.pi * 2.7 * hertz * since)
+    return 0.3 * (ring * np.exp(-40 * since.clip(0)) * (since > 0)).sum(1)
+
+
+def test_a_picture_picks_the_knocks_it_shows_and_an_unrelated_one_does_nothing(find, tmp_path):
+    seen = knocks([0.6, 1.5, 2.2, 3.4, 4.1, 5.3, 6.0, 7.2], 180)
+    mixture = seen + knocks([1.0, 1.85, 2.8, 3.75, 4.7, 5.65, 6.6, 7.6], 200)
+    video = write_video(tmp_path / "ball.mp4", strikes(seen), 8, fps=24)
+    by_text = si_sdr(find(mixture, "knocking")[0], seen)
+    for query in ("knocking", ()):
+        assert si_sdr(find(mixture, query, video=video)[0], seen) > by_text + 6
+    assert np.array_equal(find(SCENE, video=video), find(SCENE))

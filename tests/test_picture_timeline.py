@@ -180,7 +180,7 @@ def test_a_file_and_its_own_sound_line_up_as_it_plays(tmp_path, suffix, codec, p
     sound[0, round((12 - sound_s) * 48000)] = 0.9
     options = {"start": picture_s, "audio": sound, "audio_start": sound_s, "audio_codec": codec}
     path = write_video(tmp_path / f"in.{suffix}", numbered(), **options)
-    with closing(open_audio(path, tmp_path)) as source:
+    with closing(open_audio(path)) as source:
         click = np.abs(source.read(0, source.prepare(0, None, lambda: None))).argmax()
     with timeline(path, audio=path) as strip:
         frame = round((12 - picture_s) * 25)

@@ -106,7 +106,7 @@ def test_only_the_owner_of_the_connection_file_gets_in(connection, shared_home):
         ([pack("status", v=2, id=5)], "version_mismatch", "version 2"),
         ([pack("dance", id=5)], "bad_message", "dance"),
         ([pack("status", id=5), b"more"], "bad_message", "2 frames"),
-        ([pack("status", pad="x" * 70_000)], "over_limit", "65536"),
+        ([pack("status", pad="x" * 2**20)], "over_limit", "1048576"),
         ([pack("separate", id=5)], "bad_message", "audio"),
         ([pack("separate", id=5, audio=SAMPLES, queries="dog")], "bad_message", "queries"),
         ([pack("separate", id=5, audio=SAMPLES, video="a.mov")], "bad_message", "video"),

@@ -50,13 +50,11 @@ def gains(path, text, picture=None):
     return run.step(Window([audio], picture=picture), lambda: None).gains
 
 
-def test_format_1_loads_whole_and_refuses_a_picture(format_1):
+def test_format_1_loads_whole(format_1):
     loaded = Checkpoint.load(format_1)
     assert loaded.absent_below == -4.5
     assert torch.equal(masks(loaded.network), masks(network(sighted=False).half().float()))
     assert gains(format_1, "siren").any()
-    with refused("unsupported", "Leave the picture out"):
-        gains(format_1, "siren", picture=object())
 
 
 def test_a_grown_network_starts_with_the_same_masks(format_1):

@@ -117,7 +117,7 @@ def timeline(*segments, audio=None, cache=None, **options):
     cache = cache or FeatureCache(folder / "features.db")
     if audio is None:
         return closing(Timeline(Generate(picture=picture, **options), cache, None))
-    with closing(open_audio(audio, folder)) as source:
+    with closing(open_audio(audio)) as source:
         return closing(
             Timeline(Separate(File(str(audio)), picture=picture, **options), cache, source)
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mmsep_daemon.engines.audiosep import layout as audiosep
 from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
+from mmsep_daemon.engines.builtin.foley import checkpoint as foley
 from mmsep_daemon.engines.flow.transformer import Transformer
 from mmsep_daemon.engines.mmaudio import synchformer, vae
 from mmsep_daemon.engines.mmaudio.clip import ImageTower, TextTower
@@ -57,6 +58,9 @@ def recognise(path: Path) -> Layout:
     if has("wanted_embedding"):
         Checkpoint.load(path)
         return found("separator", "builtin")
+    if "offered" in weights.metadata:
+        foley.read_network(path)
+        return found("generator", "builtin")
     raise MmsepError(
         Code.BAD_MODEL,
         f"{path} is not a checkpoint of MMAudio, MMAudioSep, their companions, AudioSep or the "

@@ -1,6 +1,5 @@
 """Whole recordings, read as the daemon reads them."""
 
-import tempfile
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,10 +32,7 @@ class Sound:
 
 
 def load(path: Path) -> Sound:
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        closing(open_audio(path, Path(scratch))) as source,
-    ):
+    with closing(open_audio(path)) as source:
         limit = MAX_MINUTES * 60 * source.rate
         if (frames := source.prepare(0, limit + 1, lambda: None)) > limit:
             raise MmsepError(

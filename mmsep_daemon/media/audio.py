@@ -9,8 +9,7 @@ from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.messages import MAX_CHANNELS, MAX_RATE, MIN_RATE
 
 
-def open_audio(path: Path, scratch: Path) -> Source:
-    """`scratch` is a folder in which decoded samples may be kept until the source is closed."""
+def open_audio(path: Path) -> Source:
     check_readable(path)
     source: Source | None = LosslessFile.open(path)
     if source is None:

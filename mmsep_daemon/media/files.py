@@ -83,11 +83,3 @@ def stamp(path: Path) -> Stamp | None:
                     sampled = zlib.crc32(file.read(SAMPLE_BYTES), sampled)
             return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, sampled)
     return None
-
-
-def identity(path: Path) -> tuple[int, int] | None:
-    """Changes when the file is written to."""
-    with suppress(OSError):
-        status = path.stat()
-        return status.st_size, status.st_mtime_ns
-    return None

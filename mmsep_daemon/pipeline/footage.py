@@ -10,7 +10,7 @@ from typing import NamedTuple
 import av
 
 from mmsep_daemon.engines.interface import Check
-from mmsep_daemon.media.files import identity
+from mmsep_daemon.media.files import stamp
 from mmsep_daemon.media.picture.bars import inside_bars
 from mmsep_daemon.media.picture.files import Identity, identify, open_picture
 from mmsep_daemon.media.picture.pixels import Crop, Pixels, Shape, Shaper
@@ -36,12 +36,6 @@ class Prepared(NamedTuple):
 
 class Footage:
     def __init__(self, crop: Crop | None, cache: FeatureCache) -> None:
-        if crop and not (min(crop[2:]) > 0 and max(crop[0] + crop[2], crop[1] + crop[3]) < 1.001):
-            raise MmsepError(
-                Code.BAD_REQUEST,
-                f"The crop {','.join(f'{share:g}' for share in crop)} is empty or off the frame. "
-                "Give X,Y,W,H in fractions of the frame, with X + W and Y + H at most 1.",
-            )
         self._crop, self._cache = crop, cache
         self._files: dict[Path, Identity] = {}
         self.facts: dict[Identity, Facts] = {}
@@ -68,7 +62,7 @@ class Footage:
                 cause = f"its frames cannot be converted ({error.strerror})"
                 raise unreadable(file.path, cause) from None
             finally:
-                if identity(file.path) != (file.size, file.modified):
+                if stamp(file.path) != file.stamp:
                     raise MmsepError(
                         Code.UNREADABLE_PICTURE,
                         f"{file.path} changed while it was being read. Run the job again.",

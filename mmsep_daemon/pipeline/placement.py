@@ -65,12 +65,6 @@ def place(
 ) -> Piece:
     start, rate = exact(segment.start), exact(segment.rate)
     end = None if segment.end is None else exact(segment.end)
-    if end is not None and end <= start:
-        raise MmsepError(
-            Code.BAD_REGION,
-            f"The segment of {file.path.name} starts at {segment.start:g} s and ends at "
-            f"{segment.end:g} s. Give an end that is later than the start.",
-        )
     if facts.seconds is None:
         return Piece(file, facts, start, end, start, rate)
     offset = Fraction(0)

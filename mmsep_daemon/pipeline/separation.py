@@ -101,17 +101,6 @@ class Separation:
         spans, times = zip(*plan_on_grid(*shape, timeline.grid_s), strict=True)
         return ((span, timeline.at(*times[i : i + 2])) for i, span in enumerate(spans))
 
-    def _read(self, span: Span) -> Audio:
-        audio = self._source.read(span.start, min(span.end, self.region.limit) - span.start)
-        if not (finite := np.isfinite(audio)).all():
-            seconds = (span.start + finite.all(0).argmin()) / self.rate
-            raise MmsepError(
-                Code.UNREADABLE_AUDIO,
-                f"The audio has a NaN or infinite sample at {seconds:.3f} s. "
-                "Repair it, or export it again.",
-            )
-        return audio
-
     def _groups(self, audio: Audio) -> list[tuple[int, ...]]:
         match self._needs.groups:
             case "pairs":
@@ -122,7 +111,7 @@ class Separation:
         return [heard] if heard else []
 
     def _hear(self, index: int, span: Span, picture: Picture | None) -> _Heard:
-        audio = self._read(span)
+        audio = self._source.read(span.start, min(span.end, self.region.limit) - span.start)
         groups = {
             group: level.condition(part, self.rate, span.end - span.start, self._needs)
             for group in self._groups(audio)

@@ -123,7 +123,7 @@ def _prepare(
     source: Source
     if isinstance(request.audio, File):
         path = Path(request.audio.path)
-        source, name = open_audio(path, Path(order.scratch)), path.stem
+        source, name = open_audio(path), path.stem
     else:
         source, name = Uploaded(Path(order.upload), request.audio), request.audio.name
     stack.enter_context(closing(source))

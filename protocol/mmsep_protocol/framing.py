@@ -8,7 +8,7 @@ import msgspec
 from mmsep_protocol.errors import Code, MmsepError
 from mmsep_protocol.messages import VERSION, Message, Reply, Request
 
-MAX_HEADER_BYTES = 1 << 16
+MAX_HEADER_BYTES = 1 << 20
 MAX_SAMPLE_BYTES = 1 << 20
 SAMPLE_TYPE = "<f4"
 SAMPLE_BYTES = 4

@@ -10,6 +10,8 @@ from torch.nn import functional as F
 from mmsep_daemon.engines.builtin import movement
 from mmsep_daemon.engines.builtin.bands import BINS, HOP, N_FFT, RATE, band_matrix, band_of_bin
 from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
+from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS
+from mmsep_daemon.engines.builtin.following import follow
 from mmsep_daemon.engines.builtin.lexicon import Lexicon
 from mmsep_daemon.engines.builtin.network import FRAMES_PER_TOKEN
 from mmsep_daemon.engines.builtin.sounds import breadth
@@ -21,7 +23,9 @@ from mmsep_protocol.errors import Code, MmsepError
 
 BANDWIDTH_HZ = 20_000  # that of the training data
 DB_PER_LOGIT = 10  # how fast a sound is turned down as the network's doubt of it grows
+MARGIN = 0.3  # logits over the weights' own threshold at which it starts
 ABSENT_DB = -40
+UNSEEN_GAIN = 0.1  # of a named sound, where it does not go with a picture that it follows
 WHATEVER_MOVES = ""  # the sound that a query with no text asks for
 
 
@@ -82,12 +86,6 @@ class BuiltinRun:
     def step(self, window: Window, check: Check) -> Mask:
         seen = None
         if window.picture is not None:
-            if not self._engine.network.config.sighted:
-                raise MmsepError(
-                    Code.UNSUPPORTED,
-                    "These weights were trained before the separator took a picture. Leave the "
-                    'picture out, or fine-tune them with "mmsep train separator --from".',
-                )
             seen = movement.watch(window.picture, window.groups[0].shape[-1] / RATE, check)
         gains = torch.stack([self._gains(group, seen, check) for group in window.groups])
         upper_hz = self._engine.upper_hz
@@ -101,10 +99,11 @@ class BuiltinRun:
         frames = len(power)
         power = F.pad(power, (0, 0, 0, -frames % FRAMES_PER_TOKEN)).to(engine.device)
         scene = engine.network.listen(power[None])
-        doubt = (engine.absent_below - engine.network.presence(scene)).clamp(min=0)
+        doubt = (engine.absent_below + MARGIN - engine.network.presence(scene)).clamp(min=0)
         gate = 10 ** ((-DB_PER_LOGIT * doubt[0]).clamp(min=ABSENT_DB) / 20)
         curves = None
-        if seen is not None and (seen.activity.any() or seen.hits.any()):
+        sighted = engine.network.config.sighted
+        if sighted and seen is not None and (seen.activity.any() or seen.hits.any()):
             curves = _by_token(seen, len(power) // FRAMES_PER_TOKEN).to(engine.device)[None, None]
         sounds = engine.network.config.sounds
 
@@ -125,6 +124,8 @@ class BuiltinRun:
         def find_without(sound: str, unwanted: Sequence[str]) -> Tensor:
             """Alone, the network leaves too much of the birds in "animals, not birds"."""
             gains = find(sound, unwanted, curves)
+            if seen is not None and not sighted:
+                gains = _by_rule(sound, gains.cpu(), power[:frames].cpu(), seen).to(gains.device)
             for other in unwanted:
                 if sound == WHATEVER_MOVES or breadth(other) < breadth(sound):
                     gains = gains.minimum(room_left_by(other))
@@ -135,6 +136,15 @@ class BuiltinRun:
             for wanted, unwanted in self._meanings
         ]
         return torch.stack(gains).clamp(max=1).cpu()
+
+
+def _by_rule(sound: str, gains: Tensor, power: Tensor, seen: movement.Movement) -> Tensor:
+    """The gains of weights that take no picture, turned down where the picture says."""
+    if sound == WHATEVER_MOVES:
+        share = follow(power, seen, struck=True)
+        return gains if share is None else share
+    share = follow(gains.square() * power, seen, sound in SOUNDS and SOUNDS[sound].kind == "hit")
+    return gains if share is None else gains * share.clamp(min=UNSEEN_GAIN)
 
 
 def _by_token(seen: movement.Movement, tokens: int) -> Tensor:

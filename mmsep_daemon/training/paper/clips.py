@@ -32,12 +32,12 @@ BLOCK = 1 << 18
 
 class Cutter:
     def __init__(self, parts: Parts, config: Config, seconds: float, scratch: Path) -> None:
-        self._parts, self._config, self._seconds, self._scratch = parts, config, seconds, scratch
+        self._parts, self._config, self._seconds = parts, config, seconds
         self._cache = FeatureCache(scratch / "features.db", 16 << 20)
 
     def cut(self, path: Path, video: Path | None) -> tuple[dict[str, Tensor], list[str]]:
         """The tensors of a prepared set's file, and what is amiss with the recording."""
-        with closing(open_audio(path, self._scratch)) as source:
+        with closing(open_audio(path)) as source:
             frames = round((self._seconds + SPARE_S) * source.rate)
             if not video and isinstance(source, DecodedFile) and _has_picture(path):
                 video = path

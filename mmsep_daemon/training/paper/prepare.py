@@ -14,7 +14,7 @@ from mmsep_daemon.engines.device import release
 from mmsep_daemon.engines.flow.transformer import Config
 from mmsep_daemon.engines.mmaudio.parts import Parts
 from mmsep_daemon.engines.pool import Pool
-from mmsep_daemon.media.files import identity
+from mmsep_daemon.media.files import stamp
 from mmsep_daemon.training.paper import disk
 from mmsep_daemon.training.paper.clips import Cutter
 from mmsep_daemon.training.paper.journal import Pace
@@ -101,7 +101,7 @@ class _Maker:
                 "or as the name of a sub-folder."
             )
             return []
-        stamps = [(str(p.absolute()), identity(p)) for p in (path, recording.video) if p]
+        stamps = [(str(p.absolute()), stamp(p)) for p in (path, recording.video) if p]
         key = digest(stamps, self._seconds, self._shelves.towers)
         file = self._shelves.clips_file(key)
         try:

@@ -128,6 +128,6 @@ def gap_depths(samples, hits):
     for hit, following in pairwise(hits):
         edges = np.array([hit - 0.08, (hit + following) / 2, following - 0.08]).clip(0)
         sound, gap = np.split(samples, (48000 * edges).astype(int))[1:3]
-        if sound.any():
+        if sound.any() and len(gap):
             depths.append(20 * np.log10(sound.std() / (gap.std() + 1e-7)))
     return depths

@@ -23,7 +23,7 @@ from mmsep_daemon.training.tapes import _decode as decode
 NAMES = tuple(SOUNDS)
 HEARD_BANDS = 84  # up to 7.2 kHz, since a third of the recordings have nothing above 8
 CROP = 192  # frames of 16 ms
-BATCH = 96
+BATCH = 32
 
 
 def hear(samples: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ class Judge(nn.Module):
         super().__init__()
         layers: list[nn.Module] = []
         inputs = 1
-        for width in (32, 64, 128, 192):
+        for width in (16, 32, 64, 96):
             for stride in (2, 1):
                 conv = nn.Conv2d(inputs, width, 3, stride, 1, bias=False)
                 layers += [conv, nn.BatchNorm2d(width), nn.ReLU()]
@@ -63,7 +63,8 @@ def train(clips: Sequence[Clip], steps: int, device: torch.device) -> Judge:
     _, group, sizes = np.unique([c.label + c.group for c in clips], False, True, True)
     shares = torch.from_numpy(1 / sizes[group]).float().to(device)
     shares /= torch.bincount(labels, shares)[labels]
-    judge = Judge().to(device)
+    judge = Judge()
+    judge.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(judge.parameters(), weight_decay=0.1)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 3e-3, steps)
     time, bands = torch.arange(CROP, device=device), torch.arange(HEARD_BANDS, device=device)
@@ -92,7 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", nargs="+", type=Path, help="a folder with a manifest.tsv")
     parser.add_argument("-o", "--output", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=3000)
     args = parser.parse_args()
     clips = read_clips(args.corpus)
     held_out = validation_groups(clips)

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from torch import Tensor
 
 from mmsep_daemon.engines.builtin.foley.checkpoint import Voice
 from mmsep_daemon.engines.builtin.foley.events import Event
-from mmsep_daemon.engines.builtin.foley.mel import FRAME_RATE
+from mmsep_daemon.engines.builtin.foley.mel import FLOOR, FRAME_RATE
 from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS
 
 Hits = Sequence[tuple[float, float]]
@@ -15,12 +16,25 @@ Hits = Sequence[tuple[float, float]]
 
 CLOSEST = 4  # frames: nearer hits are one
 SHORTEST = 8
-FILL = {"hit": 0.6, "call": 0.85}  # the most of the time until the next that an event takes
+# The most of the time until the next that an event takes. A call at its own pace may take more.
+FILL, CALL_FILL = 0.5, 0.85
+ATTACK = 10  # frames
+SWELL = 1.3  # the most that power grows in two frames, once an event's attack is over
 
 
 def frame_at(seconds: float) -> int:
     """The nearest, with halves going the same way in whichever scene they are counted."""
     return math.floor(seconds * FRAME_RATE + 0.5001)
+
+
+def one_attack(loudness: Tensor, events: Sequence[Event]) -> Tensor:
+    """Power gains for each frame that soften later attacks, which the picture would not show."""
+    levels = loudness.tolist()
+    for event in events:
+        for frame in range(max(ATTACK, event.start + ATTACK), event.start + event.length):
+            if frame < len(levels):
+                levels[frame] = min(levels[frame], SWELL * max(levels[frame - 7 : frame - 1]))
+    return (loudness.new_tensor(levels) + FLOOR) / (loudness + FLOOR)
 
 
 class Cues:
@@ -51,9 +65,10 @@ class Cues:
                 free = self._events[-1].start + CLOSEST if self._events else 0
                 if start >= max(first + settled, free):
                     self._add(start, strength)
+        fill = CALL_FILL if hits is None and self._sound.kind == "call" else FILL
         planned = []
         for event, following in zip(self._events, [*self._events[1:], None], strict=False):
-            room = (following.start - event.start) * FILL[self._sound.kind] if following else np.inf
+            room = (following.start - event.start) * fill if following else np.inf
             length = int(min(event.length, max(SHORTEST, room)))
             planned.append(Event(event.start - first, length, event.strength))
         return planned
@@ -64,7 +79,7 @@ class Cues:
             self._add(round(self._due), 1)
             gap = self._pace * self._rng.lognormal(0, self._sound.wander)
             if self._sound.kind == "call":  # One ends before the next begins.
-                gap = max(gap, self._events[-1].length / FILL["call"])
+                gap = max(gap, self._events[-1].length / CALL_FILL)
             self._due += max(gap, 2 * SHORTEST)
 
     def _add(self, start: int, strength: float) -> None:

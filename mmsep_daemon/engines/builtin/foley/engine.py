@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 from mmsep_daemon.engines.builtin import movement
 from mmsep_daemon.engines.builtin.foley import checkpoint, mel, painter
-from mmsep_daemon.engines.builtin.foley.cues import Cues, Hits, frame_at
+from mmsep_daemon.engines.builtin.foley.cues import Cues, Hits, frame_at, one_attack
 from mmsep_daemon.engines.builtin.foley.events import curves
 from mmsep_daemon.engines.builtin.foley.network import FRAMES, FRAMES_PER_TOKEN, Network, Prompt
 from mmsep_daemon.engines.builtin.foley.request import understand
@@ -32,6 +32,7 @@ KNEE = 0.6  # the sample value above which the rare peak is rounded off
 CEILING = 0.89
 LAG_S = 0.016  # Sound that leads its picture is noticed sooner than sound that trails it.
 SPEEDS = (0.92, 1.08)
+FRAGMENT = 0.55  # A voice so much shorter than most was cut from only part of the sound.
 NARROW_SHARE = 0.25  # how much less often a voice with no treble is chosen
 FRAME_NOISE, PHASE_NOISE, CUE_NOISE, CASTING = range(4)
 
@@ -113,6 +114,9 @@ class Part:
                 for v in voices
             ]
         )
+        if SOUNDS[sound].kind != "bed":
+            lengths = np.array([voice.lengths[1] for voice in voices])
+            shares *= lengths >= FRAGMENT * np.median(lengths[shares > 0])
         rng = np.random.default_rng([seed, self._purpose(CASTING)])
         cast = rng.choice(len(voices), np.count_nonzero(shares), False, shares / shares.sum())
         self._voice = int(cast[take % len(cast)]) + 1
@@ -147,6 +151,9 @@ class Part:
         x = self._brush.paint(network, Prompt(*(p.to(device) for p in prompt)), start, check).cpu()
         x = torch.where(mean.amax(2, keepdim=True) > mel.SILENCE, mean + SPREAD * x, mean)
         x = x[:, :frames].clamp(mel.SILENCE, mel.LOUDEST)
+        if hits is not None and events:
+            power = mel.expand(x[0])
+            x = mel.compress(power * one_attack(mel.loudness(power), events)[:, None])[None]
 
         def vocode(joined: Tensor) -> Tensor:
             power = mel.expand(joined[0])

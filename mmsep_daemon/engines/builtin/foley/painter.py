@@ -12,7 +12,7 @@ from mmsep_daemon.engines.flow.sampling import branches, guided, integrate
 from mmsep_daemon.engines.interface import Check
 
 STEPS = 12
-GUIDANCE = 1.5
+GUIDANCE = 2.5
 WARP = 1.5  # Steps are shortest in the heaviest noise, where a sound's outline is settled.
 GUIDED_UNTIL = 0.5  # Later, only texture is left to make, which guidance would coarsen.
 

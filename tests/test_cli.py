@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from helpers import MMSEP, NULL, ROOT, lines, mmsep, noise, read, wait_for, write
+from videos import flashing, write_video
 
 
 @pytest.fixture
@@ -130,9 +131,11 @@ def test_only_commands_that_need_the_daemon_start_it(own_home, tmp_path):
     assert "not running" in mmsep("status").stdout
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/foley.md"])
 def test_the_documented_commands_run(scene, page):
-    commands = re.findall(r"^mmsep (separate [^#\n]*)", (ROOT / page).read_text("utf-8"), re.M)
+    write_video(scene.with_suffix(".mov"), flashing(1, 2), 4, timecode="01:00:00:00")
+    text = (ROOT / page).read_text("utf-8")
+    commands = re.findall(r"^mmsep ((?:separate|generate) [^#\n]*)", text, re.M)
     assert commands
     for command in commands:
         assert mmsep(*shlex.split(command), cwd=scene.parent).returncode == 0, command

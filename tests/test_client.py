@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from helpers import NULL, ROOT, noise, refused, stems, write
+from videos import flashing, write_video
 
 
 def joined(chunks):
@@ -79,6 +80,7 @@ def test_a_stem_that_was_changed_is_not_streamed(client, tmp_path):
 
 def test_the_documented_examples_run_without_torch(tmp_path):
     write(tmp_path / "scene.wav", noise(2, 50 * 8000), 8000)
+    write_video(tmp_path / "scene.mov", flashing(1), 3)
     page = (ROOT / "docs" / "python.md").read_text("utf-8")
     code = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
     code += "import sys\nassert not {'torch', 'av', 'mmsep_daemon'} & set(sys.modules)"

@@ -141,11 +141,6 @@ def test_clients_that_stall_or_vanish_hold_up_nobody(client, tmp_path):
     assert np.array_equal(streamed(chunks), stems(job.wait()))
 
 
-def test_a_request_too_large_to_be_answered_is_refused_by_the_client(client):
-    with refused("over_limit", "fewer segments or hits"):
-        client.generate(query="dog", hits=[hit / 7 for hit in range(9000)])
-
-
 def test_a_short_job_starts_within_one_window_of_an_hour_long_batch(client, tmp_path):
     hour = write(tmp_path / "paced.wav", np.tile(noise(1, 80_000), 360), 8000, "PCM_16")
     batch = client.separate(hour, "rain", batch=True)

@@ -120,6 +120,10 @@ def test_no_part_of_a_query_is_dropped(client, audio, video):
         client.separate(audio, "dog", negative="cat", guidance=1, **FAST).wait()
     with refused("unsupported", '"sep" can'):
         client.separate(audio, "dog", render="resynth", model="gen")
+    with refused("bad_request", "ends before it starts"):
+        client.separate(audio, "dog", video=[Segment(str(video), start=2, end=1)], **FAST)
+    with refused("bad_request", "leaves the frame"):
+        client.separate(audio, "dog", video=video, crop=(0.5, 0, 0.6, 1), **FAST)
     with refused("bad_region", "no picture from"):
         client.separate(audio, video=video, video_offset="-9", end=2, **FAST).wait()
     result = client.separate(audio, "dog", video=video, video_offset="-9", end=2, **FAST).wait()

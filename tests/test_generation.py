@@ -138,6 +138,11 @@ def test_a_picture_from_midnight_keeps_its_stamp_wherever_it_is_placed(tmp_path)
     assert generate([Segment(str(video), start=5)], Engine(hiss)).time_reference == 0
 
 
+def test_foley_that_is_all_silence_says_so(tmp_path):
+    for sound, warned in [(hiss, False), (lambda scene, times: 0 * times, True)]:
+        assert bool(generate(None, Engine(sound), folder=tmp_path).warnings) == warned
+
+
 def test_regions_that_miss(tmp_path):
     video = write_video(tmp_path / "a.mp4", flashing(1), 2, 25)
     result = generate(video, Engine(hiss), end=5, hits=(1.0, 3.0))

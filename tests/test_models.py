@@ -100,6 +100,12 @@ def test_a_trained_checkpoint_takes_the_companions_that_it_names(models, flow, t
     assert entries()["second"].files["vae"] == used
 
 
+def test_a_retrained_generator_becomes_a_model(models):
+    (line,) = models("add", SEPARATOR.with_name("generator.safetensors"), "--name", "stage")
+    assert line["tasks"] == ["generate"]
+    assert "footsteps" in models("list")[0]["makes"]
+
+
 def test_shared_files_go_with_their_last_user(models, flow):
     models("add", flow["vae"].parent, "--name", "raw", "--mixture", "raw")
     models("add", flow["transformer"], "--name", "other", "--mixture", "normalised")

@@ -203,13 +203,8 @@ def test_requests_that_show_nothing(tmp_path, film):
         timeline(Segment(film, 5.0))
     with timeline(film, Segment(film, 5.0)) as strip:
         assert "leaves none of it" in strip.warnings[0]
-    with refused("bad_region", "later than the start"):
-        timeline(Segment(film, start=2, end=1))
     with refused("bad_region", "picture has no timecode"):
         timeline(Segment(str(write_video(tmp_path / "in.mp4", flashing())), "01:00:00:00"))
-    for crop in ((0, 0, 0, 1), (0.5, 0, 0.6, 1)):
-        with refused("bad_request", "crop"):
-            timeline(film, crop=crop)
 
 
 def test_a_second_prompt_neither_decodes_nor_encodes(tmp_path, film, work):

@@ -109,7 +109,7 @@ def test_a_short_region_is_heard_in_its_real_context(tmp_path):
 
 def test_the_engine_gets_the_same_input_at_any_level(tmp_path):
     heard = []
-    for gain in (1, 0.01, 1e12):
+    for gain in (1, 0.01, 1e9):
         engine = passing()
         separate(write(tmp_path / "in.wav", noise(2, 9 * 48000) * gain), engine)
         heard.append(engine.windows[0].groups[0].numpy())

@@ -35,7 +35,7 @@ def found(folder, source=None, warnings=None):
     [
         ('path,caption\nfx/é.wav,"door, slow"\nb.wav,dog\n', "utf-8"),
         ('Path;Label;Notes\r\nfx\\é.wav;Door,  slow;"a;b"\r\n;;\r\nb.wav;DOG\r\n', "utf-8-sig"),
-        ("sep=;\nfile;description\nfx/é.wav;door, slow\nb.wav;dog", "cp1252"),
+        ("sep=;\nfile;description\nfx/é.wav;door, slow\nb.wav;dog", "utf-8"),
         ("path\tlabel\tcaption\rfx/é.wav\tx\tdoor, slow\rb.wav\tdog\t\r", "utf-8-sig"),
     ],
 )

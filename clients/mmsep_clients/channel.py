@@ -47,12 +47,12 @@ class Channel:
         self._inboxes: dict[int, deque[Answer]] = {}
 
     @classmethod
-    def open(cls, connection: Connection | None) -> "Channel | None":
-        """None if no daemon is there. One that is there and never answers is an error."""
+    def open(cls, connection: Connection | None, patient: bool = True) -> "Channel | None":
+        """None if no daemon is there. If `patient`, a silent one is waited for, and is an error."""
         if connection is None:
             return None
         channel = cls(connection)
-        if not channel._monitor.poll(HANDSHAKE_MS) and _is_daemon(connection.pid):
+        if not channel._monitor.poll(HANDSHAKE_MS) and patient and is_daemon(connection.pid):
             while not channel._monitor.poll(POLL_MS):
                 channel._bear_silence()
         if channel._monitor.poll(0):
@@ -157,7 +157,7 @@ class Channel:
             inbox.append((reply, b"".join(samples)))
 
 
-def _is_daemon(pid: int) -> bool:
+def is_daemon(pid: int) -> bool:
     """A killed daemon's process number and port may both have gone to other programs."""
     import psutil
 

@@ -6,16 +6,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from mmsep_clients.audition.device import output_device
-from mmsep_clients.channel import Channel
-from mmsep_clients.launch import RUN_MODULE, SERVICE
+from mmsep_clients.channel import Channel, is_daemon
+from mmsep_clients.launch import RUN_MODULE
 from mmsep_clients.reaper import install, lua
 from mmsep_protocol.errors import MmsepError
 from mmsep_protocol.findings import REINSTALL, Finding, Level
@@ -85,10 +83,10 @@ def space(home: Home) -> Iterator[Finding]:
 
 def daemon(home: Home) -> Iterator[Finding]:
     found, ours = home.read_connection(), version("mmsep")
-    if channel := Channel.open(found):
+    if channel := Channel.open(found, patient=False):
         channel.close()
     level: Level = "fault"
-    if not (found and (channel or _is_daemon(found.pid))):
+    if not (found and (channel or is_daemon(found.pid))):
         level, message = "ok", "It is not running. The first command that needs it starts it."
     elif not channel:
         message = f"It is running, and does not answer. End process {found.pid}."
@@ -100,13 +98,6 @@ def daemon(home: Home) -> Iterator[Finding]:
     else:
         level, message = "ok", f"Version {ours} is running, as process {found.pid}."
     yield Finding("daemon", level, message)
-
-
-def _is_daemon(pid: int) -> bool:
-    """A killed daemon leaves its number behind, and another program may have it by now."""
-    with suppress(psutil.Error):
-        return SERVICE in psutil.Process(pid).cmdline()
-    return False
 
 
 def audio() -> Iterator[Finding]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mmsep_daemon.engines import published
+from mmsep_daemon.engines.builtin.foley.sounds import offered
 from mmsep_daemon.engines.builtin.sounds import known_sounds
 from mmsep_daemon.engines.families import FAMILIES, HONOURED, Family, Wish, wishes
 from mmsep_daemon.engines.records import Shelf
@@ -95,11 +96,8 @@ def unreadable(name: str) -> str:
 
 
 def _builtin() -> tuple[Family, dict[str, Path]]:
-    files, engines = {}, dict[str, str]()
-    for part in ("separator", "generator"):
-        if (path := BUILTIN_WEIGHTS / f"{part}.safetensors").is_file():
-            files[part] = path
-            engines |= FAMILIES[f"builtin-{part}"].engines
+    files = {part: BUILTIN_WEIGHTS / f"{part}.safetensors" for part in ("separator", "generator")}
+    engines = {**FAMILIES["builtin-separator"].engines, **FAMILIES["builtin-generator"].engines}
     about = "The small model that ships with mmsep"
     return Family(about, "CC-BY-SA-4.0", tuple(files), engines), files
 
@@ -117,6 +115,7 @@ def _entry(
         licence=family.licence,
         tasks=tuple(family.engines),
         sounds=tuple(sorted(known_sounds())) if "separator" in family.parts else (),
+        makes=offered() if name == BUILTIN else (),
         commercial=family.commercial,
         chosen=tuple(task for task in family.engines if choices.get(task) == name),
         missing=tuple(part for part in family.parts if part not in files),

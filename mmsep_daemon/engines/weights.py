@@ -106,7 +106,8 @@ class Weights:
         state = {}
         for key, like in network.state_dict().items():
             tensor = convert(key, self[prefix + key].to(device))
-            state[key] = tensor.to(like.dtype if key in buffers else dtype)
+            # A buffer is copied, or it would keep the whole file mapped.
+            state[key] = tensor.to(like.dtype, copy=True) if key in buffers else tensor.to(dtype)
         network.load_state_dict(state, assign=True)
         return network.eval().requires_grad_(False)
 

@@ -20,6 +20,8 @@ from mmsep_protocol.times import day_seconds
 
 OVERLAP_S = 5 * GRID
 FULL_SCALE = 1 - 2**-23  # Resampling can overshoot what a vocoder has clamped.
+SILENT_PEAK = 1e-4
+SILENT_WARNING = "The Foley is silent: nothing was seen to hit. Give hits, or crop to the action."
 
 
 class Generation:
@@ -42,6 +44,7 @@ class Generation:
         self._notes = (
             roles.picture_warnings(timeline, self._start, self._end, [query]) if timeline else []
         )
+        self._silent = True
         self._run = engine.open(
             query,
             request.takes,
@@ -65,10 +68,12 @@ class Generation:
             samples, lead = samples[:, lead : lead + left], max(0, lead - samples.shape[1])
             left -= samples.shape[1]
             takes = quantise(samples.clip(-FULL_SCALE, FULL_SCALE), self._request.bits)
+            self._silent = self._silent and bool(np.abs(takes).max(initial=0) < SILENT_PEAK)
             yield list(takes[:, None])
 
     def warnings(self) -> tuple[str, ...]:
-        return *self.region.warnings, *self._notes
+        """Complete once `blocks` has run out."""
+        return *self.region.warnings, *self._notes, *[SILENT_WARNING] * self._silent
 
     def _scene_starts(self) -> list[Fraction]:
         """On the picture's grid, where features are shared, unless that costs a further scene."""

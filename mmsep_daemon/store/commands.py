@@ -111,6 +111,8 @@ def _show(info: ModelInfo, as_json: bool, **more: object) -> None:
         notes.append("It is for non-commercial work, so it runs only when it is named or chosen.")
     if info.sounds:
         notes.append(f"It knows: {', '.join(info.sounds)}.")
+    if info.makes:
+        notes.append(f"It makes: {', '.join(info.makes)}.")
     print(textwrap.indent(textwrap.fill(" ".join(notes), 96, break_on_hyphens=False), "  "))
     if info.missing:
         print(f"  {catalogue.incomplete(info)}")

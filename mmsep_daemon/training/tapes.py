@@ -117,7 +117,7 @@ def record_tapes(clips: Sequence[Clip]) -> list[Tape]:
 
 def _record_group(clips: list[Clip], seed: int) -> list[Tape]:
     rng = np.random.default_rng(seed)
-    signals = [signal for clip in clips if (signal := _decode(clip.path)).any()]
+    signals = [signal for clip in clips if (signal := decode(clip.path)).any()]
     if not signals:
         return []
     frames = sum(map(len, signals))
@@ -157,7 +157,7 @@ def _gap(clip_frames: int, rng: np.random.Generator) -> int:
     return int(rng.uniform(0.03, 2.5 if rng.random() < 0.1 else 0.6) * RATE)
 
 
-def _decode(path: Path) -> NDArray[np.float32]:
+def decode(path: Path) -> NDArray[np.float32]:
     """The first channel at `RATE`; nothing if the file is damaged."""
     import soundfile  # here, so that the training loop runs where only torch is installed
     import soxr

@@ -36,7 +36,7 @@ def run_command(command: Callable[[], int | None]) -> int:
 
 
 def print_json(value: object, **more: object) -> None:
-    print(json.dumps(msgspec.to_builtins(value) | more))
+    print(json.dumps(msgspec.to_builtins(value) | msgspec.to_builtins(more)))
 
 
 def print_error(error: MmsepError, as_json: bool, **more: object) -> None:

@@ -191,6 +191,7 @@ class ModelInfo(Struct, frozen=True):
     licence: str
     tasks: tuple[str, ...]
     sounds: tuple[str, ...]
+    makes: tuple[str, ...] = ()
     commercial: bool = True
     """If not, it runs only when it is named or chosen."""
     chosen: tuple[str, ...] = ()

@@ -12,7 +12,6 @@ import audiosep_files
 import mmaudio_files
 from helpers import NULL, mmsep, read
 from mmsep_clients import Client
-from mmsep_daemon.engines.catalogue import BUILTIN_WEIGHTS
 
 DOG = {"Sound": "dog barking"}
 
@@ -180,9 +179,6 @@ def test_foley_says_what_it_lacks(stocked, reaper):
     assert "There is no picture and no query" in reaper.boxes[0]
 
 
-@pytest.mark.skipif(
-    not (BUILTIN_WEIGHTS / "generator.safetensors").exists(), reason="no built-in generator"
-)
 def test_the_built_in_generator_strikes_on_the_markers(reaper):
     project, hits = reaper.project, (2.5, 3.6, 5.0)
     project.markers, project.time_selection = [(False, hit, 0) for hit in hits], (2, 6)

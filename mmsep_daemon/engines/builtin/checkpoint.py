@@ -8,12 +8,12 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from mmsep_daemon.engines.builtin.network import Config, Separator
+from mmsep_daemon.engines.builtin.packing import in_eight_bits
 from mmsep_protocol.errors import Code, MmsepError
 
 FORMAT = "2"
@@ -67,8 +67,7 @@ class Checkpoint:
 def _pack(name: str, tensor: Tensor) -> dict[str, Tensor]:
     if tensor.numel() < LARGE:
         return {name: tensor.half() if tensor.is_floating_point() else tensor}
-    step = tensor.abs().amax(tuple(range(1, tensor.ndim)), keepdim=True).clamp(min=1e-12) / 127
-    return {name: (tensor / step).round().to(torch.int8), name + STEP: step}
+    return dict(zip((name, name + STEP), in_eight_bits(tensor), strict=True))
 
 
 def _unusable(path: Path, why: str) -> MmsepError:

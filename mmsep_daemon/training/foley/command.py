@@ -1,6 +1,6 @@
 """Trains the built-in generator for a given time.
 
-    python -m mmsep_daemon.training.foley CORPUS... -o runs/a --minutes 15
+    mmsep train foley CORPUS... -o runs/a --minutes 15
 
 The same command resumes a run that was cut off.
 """
@@ -23,6 +23,7 @@ from mmsep_daemon.training.foley.bank import Bank
 from mmsep_daemon.training.foley.scenes import Planner
 from mmsep_daemon.training.foley.trainer import Trainer
 from mmsep_daemon.training.tapes import Clip, read_clips, validation_groups
+from mmsep_protocol.console import Parser
 
 WARMUP_STEPS = 150
 HOLD = 0.4  # the share of the run after which the rate falls, straight to zero
@@ -94,7 +95,7 @@ def train(clips: Sequence[Clip], folder: Path, recipe: Recipe, device: torch.dev
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = Parser(prog="mmsep train foley", description=__doc__)
     parser.add_argument("corpus", nargs="+", type=Path, help="a folder with a manifest.tsv")
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--without", nargs="*", default=(), choices=SOUNDS, metavar="SOUND")

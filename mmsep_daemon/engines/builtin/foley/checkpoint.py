@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mmsep_daemon.engines.builtin.foley.mel import DB, SILENCE
 from mmsep_daemon.engines.builtin.foley.network import Config, Network
+from mmsep_daemon.engines.builtin.packing import in_eight_bits
 from mmsep_protocol.errors import Code, MmsepError
 
 FORMAT = "1"
@@ -45,9 +46,7 @@ def write(
         if weight.numel() < FEWEST_TO_QUANTISE:
             tensors[name] = weight.half()
         else:
-            rows = tuple(range(1, weight.dim()))
-            scale = weight.abs().amax(rows, keepdim=True).clamp(min=1e-12) / 127
-            tensors[name], tensors[f"{name}.scale"] = (weight / scale).round().char(), scale
+            tensors[name], tensors[f"{name}.scale"] = in_eight_bits(weight)
     metadata = {
         "format": FORMAT,
         "licence": "CC-BY-SA-4.0",

@@ -48,7 +48,8 @@ def install(folder):
     if not (folder / "home" / "installed").exists():
         seeded_model.files(folder / "large", threads=os.cpu_count() // 4 + 1)
         add(folder / "large", "--name", "large", "--mixture", "normalised")
-        audiosep_files.write(folder / "audiosep", audiosep_files.full_size())
+        vocab = audiosep_files.write(folder / "audiosep", audiosep_files.full_size())["vocab"]
+        vocab.write_text(json.dumps(json.loads(vocab.read_text()) | {"<mask>": 50_264}))
         add(folder / "audiosep", "--name", "any-text")
         (folder / "home" / "installed").touch()
 

@@ -120,6 +120,13 @@ def test_an_unknown_model_is_told_from_one_that_can_be_pulled(home):
             catalogue.choose(separation(model=name), home)
 
 
+def test_builtin_still_separates_without_its_generator(home):
+    (catalogue.BUILTIN_WEIGHTS / "generator.safetensors").unlink()
+    assert catalogue.installed(home)["builtin"].info.tasks == ("separate",)
+    with refused(Code.UNSUPPORTED, "cannot generate.*pull mmaudio"):
+        catalogue.choose(Generate(query="rain"), home)
+
+
 @pytest.mark.parametrize(
     "damage",
     [

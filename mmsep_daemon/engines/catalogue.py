@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from safetensors import SafetensorError
+
 from mmsep_daemon.engines import published
 from mmsep_daemon.engines.builtin.foley.sounds import offered
 from mmsep_daemon.engines.builtin.sounds import known_sounds
@@ -96,8 +98,12 @@ def unreadable(name: str) -> str:
 
 
 def _builtin() -> tuple[Family, dict[str, Path]]:
-    files = {part: BUILTIN_WEIGHTS / f"{part}.safetensors" for part in ("separator", "generator")}
-    engines = {**FAMILIES["builtin-separator"].engines, **FAMILIES["builtin-generator"].engines}
+    """An install that has lost one of the two files still does the other's task."""
+    files, engines = {}, dict[str, str]()
+    for part in ("separator", "generator"):
+        if (path := BUILTIN_WEIGHTS / f"{part}.safetensors").is_file():
+            files[part] = path
+            engines |= FAMILIES[f"builtin-{part}"].engines
     about = "The small model that ships with mmsep"
     return Family(about, "CC-BY-SA-4.0", tuple(files), engines), files
 
@@ -115,13 +121,19 @@ def _entry(
         licence=family.licence,
         tasks=tuple(family.engines),
         sounds=tuple(sorted(known_sounds())) if "separator" in family.parts else (),
-        makes=offered() if name == BUILTIN else (),
+        makes=_offered(files["generator"]) if "generator" in files else (),
         commercial=family.commercial,
         chosen=tuple(task for task in family.engines if choices.get(task) == name),
         missing=tuple(part for part in family.parts if part not in files),
     )
     stamps = tuple((stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files.values()))
     return Entry(info, family.engines, files, options, stamps)
+
+
+def _offered(path: Path) -> tuple[str, ...]:
+    with suppress(SafetensorError):  # A job that needs the damaged file says so.
+        return offered(path)
+    return ()
 
 
 def _defaults(task: str, models: Mapping[str, Entry], split: bool) -> list[Entry]:

@@ -137,7 +137,9 @@ def authors(python, model, checkout, *arguments):
     script = Path(__file__).with_name("authors.py")
     command = [python, script, model, checkout, *arguments]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-    return json.loads(output.splitlines()[-1])
+    seconds = json.loads(output.splitlines()[-1])
+    print(f"The authors' code, in seconds: {seconds}")
+    return seconds
 
 
 def compare(ours, theirs):

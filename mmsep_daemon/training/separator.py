@@ -28,6 +28,7 @@ from mmsep_daemon.engines.device import choose_device, has_bfloat16
 from mmsep_daemon.training.mixer import Batch, Mixer
 from mmsep_daemon.training.muon import Muon
 from mmsep_daemon.training.objective import Exam, loss
+from mmsep_daemon.training.stepping import capture, update_average
 from mmsep_daemon.training.tapes import Clip, Tape, read_clips, record_tapes, validation_groups
 from mmsep_protocol.console import Parser, run_command
 from mmsep_protocol.errors import Code, MmsepError
@@ -94,7 +95,7 @@ class Trainer:
         if device.type == "cuda":
             torch.backends.cudnn.benchmark = True
         if device.type == "cuda" and recipe.graph:
-            self._capture()
+            self.step = capture(self._step)
         else:
             self.step()  # at a rate of zero: it only makes the optimiser's state
 
@@ -116,22 +117,7 @@ class Trainer:
                 [t for t in network.state_dict().values() if t.is_floating_point()]
                 for network in (self.average, self.network)
             )
-            change = torch._foreach_sub(current, average)
-            torch._foreach_mul_(change, (20 / (20 + self.steps)).clamp(min=1e-3))
-            torch._foreach_add_(average, change)
-
-    def _capture(self) -> None:
-        """Records the whole step as one CUDA graph."""
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(3):
-                self._step()
-        torch.cuda.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream):
-            self._step()
-        self.step = graph.replay
+            update_average(average, current, self.steps, 1e-3)
 
 
 def train(

@@ -11,6 +11,7 @@ from mmsep_daemon.engines.device import has_bfloat16
 from mmsep_daemon.training.foley.bank import Bank
 from mmsep_daemon.training.foley.scenes import Plan, realise
 from mmsep_daemon.training.muon import Muon
+from mmsep_daemon.training.stepping import capture, update_average
 
 EMBEDDING_BOOST = 4  # A voice is drawn seldom, so its vector takes longer steps.
 
@@ -44,7 +45,7 @@ class Trainer:
         self._run: Callable[[], None] = self._step
         torch.backends.cudnn.benchmark = True
         if graph:
-            self._capture()
+            self._run = capture(self._step)
         else:
             self._step()  # at a rate of zero: it only makes the optimiser's state
 
@@ -78,18 +79,4 @@ class Trainer:
             self.steps += 1
             self.mean_loss.lerp_(loss, (1 / self.steps).clamp(min=0.005))
             average: list[Tensor] = list(self.average.parameters())
-            change = torch._foreach_sub(list(self.network.parameters()), average)
-            torch._foreach_mul_(change, (20 / (20 + self.steps)).clamp(min=2e-3))
-            torch._foreach_add_(average, change)
-
-    def _capture(self) -> None:
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(3):
-                self._step()
-        torch.cuda.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=stream):
-            self._step()
-        self._run = graph.replay
+            update_average(average, list(self.network.parameters()), self.steps, 2e-3)

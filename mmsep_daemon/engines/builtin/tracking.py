@@ -58,49 +58,60 @@ def _corners(rows: int, columns: int, stride: int) -> Tensor:
     return stride * torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1).float()
 
 
-def _seek(
-    frame: Tensor, patches: Tensor, weights: Tensor, corners: Tensor, reach: float
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """How far each patch has come from its best match in `frame`.
+@cache
+def _distances(rows: int, columns: int) -> Tensor:
+    """From each place, counted from the last, to every other: `(rows, columns, rows, columns)`."""
+    down, across = torch.arange(1.0 - rows, rows), torch.arange(1.0 - columns, columns)
+    return torch.hypot(down[:, None], across).unfold(0, rows, 1).unfold(1, columns, 1)
 
-    Also gives the mean squared error of that match, of staying still, and of a usual place.
-    """
-    places = _patches(frame - 0.5, 1)
-    rows, columns, _ = places.shape
-    places, patches = places.flatten(0, 1), patches - 0.5
-    weights = weights / weights.sum(1, keepdim=True)
-    errors = (weights * patches.square()).sum(1, keepdim=True).addmm(weights, places.square().T)
-    errors = errors.addmm_(weights * patches, places.T, alpha=-2).clamp_(min=0)
-    every = torch.arange(len(patches))
-    still = errors[every, (corners[:, 1] * columns + corners[:, 0]).long()]
-    # Of equal matches, as along an edge, the nearest wins.
-    across = (torch.arange(columns) - corners[:, :1]).square()[:, None]
-    down = (torch.arange(rows) - corners[:, 1:]).square()[:, :, None]
-    penalty = (across + down).sqrt_().flatten(1) * (still[:, None] / reach)
-    best = penalty.add_(errors).min(1).indices
-    least = errors[every, best]
-    fine = []
-    for step in (1, columns):
-        low, high = (errors[every, (best + s).clamp(0, rows * columns - 1)] for s in (-step, step))
-        fine.append(((low - high) / (2 * (low + high - 2 * least) + 1e-9)).clamp(-0.5, 0.5))
-    found = _corners(rows, columns, 1)[best] + torch.stack(fine, 1)
-    return corners - found, least, still, errors[:, ::37].median(1).values
+
+def _spread(patches: Tensor) -> Tensor:
+    """The standard deviation of each. `Tensor.std` is far slower."""
+    return (patches - patches.mean(-1, keepdim=True)).norm(dim=-1) / (PATCH**2 - 1) ** 0.5
+
+
+def _errors(frame: Tensor, patches: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The mean squared error of each patch at each place in `frame`, `(patches, rows, columns)`."""
+    frame, patches = frame[None, None] - 0.5, patches.view(-1, 1, PATCH, PATCH) - 0.5
+    if weights is None:
+        errors = F.conv2d(frame, patches * (-2 / PATCH**2), patches.square().mean((1, 2, 3)))
+        errors += F.avg_pool2d(F.avg_pool2d(frame.square(), (PATCH, 1), 1), (1, PATCH), 1)
+    else:
+        weights = (weights / weights.sum(1, keepdim=True)).view_as(patches)
+        planes = torch.cat([frame.square(), frame], 1)
+        kernels = torch.cat([weights, -2 * weights * patches], 1)
+        errors = F.conv2d(planes, kernels, (weights * patches.square()).sum((1, 2, 3)))
+    return errors[0].clamp_(min=0)
+
+
+def _seek(errors: Tensor, corners: Tensor, reach: float) -> tuple[Tensor, Tensor, Tensor]:
+    """How far each patch has come from its best match; the error there, and of staying still."""
+    count, rows, columns = errors.shape
+    errors, every = errors.flatten(1), torch.arange(count)
+    x, y = corners.long().T
+    still = errors[every, y * columns + x]
+    # Of equal matches, as along an edge, the nearest wins. numpy is faster at both steps.
+    distances = torch.from_numpy(_distances(rows, columns).numpy()[rows - 1 - y, columns - 1 - x])
+    costs = errors.addcmul(distances.flatten(1), still[:, None] / reach)
+    best = torch.from_numpy(costs.numpy().argmin(1))
+    around = best + torch.tensor([[0], [-1], [-columns], [1], [columns]])
+    least, low, high = errors[every, around.clamp(0, rows * columns - 1)].split([1, 2, 2])
+    fine = ((low - high) / (2 * (low + high - 2 * least) + 1e-9)).clamp(-0.5, 0.5)
+    return corners - _corners(rows, columns, 1)[best] - fine.T, least[0], still
 
 
 def _camera(before: Tensor, after: Tensor) -> Tensor | None:
     """The affine move `(3, 2)` that most of the frame's detail shares, if there is one."""
     small = F.avg_pool2d(torch.stack([before, after]), 2)
-    grid = _patches(small[1], PATCH - 3)
-    corners, patches = _corners(*grid.shape[:2], PATCH - 3), grid.flatten(0, 1)
-    quorum = CAMERA_QUORUM * len(patches)
-    detailed = patches.std(1) > NOISE / 3
-    if detailed.sum() < quorum:
+    earlier, patches = (_patches(frame, PATCH - 3) for frame in small)
+    spread = _spread(patches)
+    detailed, quorum = spread > NOISE / 3, CAMERA_QUORUM * spread.numel()
+    still = (patches - earlier).square().mean(2)
+    unmoved = (still < (0.1 * spread).square() + (NOISE / 6) ** 2)[detailed]
+    if len(unmoved) < quorum or 2 * unmoved.sum() > len(unmoved):
         return None
-    corners, patches = corners[detailed], patches[detailed]
-    moves, _, still, _ = _seek(
-        small[0], patches, torch.ones_like(patches), corners, 4 * CAMERA_REACH
-    )
-    unmoved = still < (0.1 * patches.std(1)).square() + (NOISE / 6) ** 2
+    corners = _corners(*spread.shape, PATCH - 3)[detailed.flatten()]
+    moves, _, _ = _seek(_errors(small[0], patches[detailed]), corners, 4 * CAMERA_REACH)
     places = _homogeneous(2 * corners + PATCH - 0.5)
     moves = 2 * moves
     fit = torch.cat([torch.zeros(2, 2), moves.median(0).values[None]])
@@ -150,13 +161,15 @@ def _speeds(before: Tensor, after: Tensor, change: Tensor) -> Tensor:
     stride = PATCH // 2
     changed, patches = _patches(change, stride), _patches(after, stride)
     # A patch with no detail is background that something has left.
-    interest = (changed.mean(2) * (patches.std(2) / NOISE).clamp(max=3)).flatten()
+    interest = (changed.mean(2) * (_spread(patches) / NOISE).clamp(max=3)).flatten()
     chosen = interest.topk(min(FOLLOWED, int(interest.count_nonzero()))).indices
     if not len(chosen):
         return torch.zeros(DIRECTIONS)
     corners = _corners(*changed.shape[:2], stride)[chosen]
     changed, patches = changed.flatten(0, 1)[chosen], patches.flatten(0, 1)[chosen]
-    moves, least, still, usual = _seek(before, patches, changed + 0.1, corners, HEIGHT)
+    errors = _errors(before, patches, changed + 0.1)
+    moves, least, still = _seek(errors, corners, HEIGHT)
+    usual = errors.flatten(1)[:, ::37].median(1).values
     trust = (1 - 3 * least / (still.minimum(usual) + 1e-6)).clamp(min=0)
     trust *= (8 * changed.mean(1)).clamp(max=1)
     # A false match seldom has neighbours that agree with it.

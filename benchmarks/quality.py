@@ -20,6 +20,7 @@ import numpy as np
 import soundfile
 
 from mmsep_clients.cli.demo import si_sdr
+from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from puppets import PUPPETS
@@ -72,7 +73,9 @@ def report(title, folder, rows, estimates):
         mix = load(folder, row, "mix")
         gain = 0 if estimate is None else si_sdr(estimate, truth) - si_sdr(mix, truth)
         gains.setdefault(row["task"], []).append(gain)
-    scores = (f"{task} {np.mean(g):.2f} (median {np.median(g):.2f})" for task, g in gains.items())
+    scores = (
+        f"{len(g)} {task} {np.mean(g):.2f} (median {np.median(g):.2f})" for task, g in gains.items()
+    )
     print(f"{title}, SI-SDRi in dB: {', '.join(scores)}", flush=True)
 
 
@@ -117,6 +120,12 @@ def layouts(folder, rows, plain):
             report(f"Every fifth, {title}", folder, rows, found)
 
 
+def kind(query):
+    if query == "speech":
+        return query
+    return "steady effects" if query in SOUNDS and SOUNDS[query].kind == "bed" else "other effects"
+
+
 def make_twins(folder, rows, scratch):
     """Mixtures of two targets with one label, each with a film of the first in every style."""
     kinds, twins = {}, []
@@ -130,7 +139,7 @@ def make_twins(folder, rows, scratch):
                 soundfile.write(scratch / f"{row['id']}.{role}.wav", signal, RATE, "FLOAT")
             for style, puppet in PUPPETS.items():
                 write_video(scratch / f"{row['id']}.{style}.mp4", puppet(target), 8, fps=24)
-            twins.append(row | {"task": "speech" if query == "speech" else "effects"})
+            twins.append(row | {"task": kind(query)})
     return twins
 
 
@@ -150,10 +159,10 @@ def picture(folder, rows, films):
             next(path for path in drawn[index % len(drawn) :] + drawn if row["id"] not in path.name)
             for index, row in enumerate(rows)
         ]
-        for kind, videos in (("drawn", strangers), ("real", films)):
+        for origin, videos in (("drawn", strangers), ("real", films)):
             if videos:
                 found = run(audio, queries, videos=videos)
-                report(f"With an unrelated {kind} picture", folder, rows, found)
+                report(f"With an unrelated {origin} picture", folder, rows, found)
 
 
 def main():

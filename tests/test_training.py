@@ -11,14 +11,13 @@ import torch
 from helpers import entry, noise, refused, separate, stems, write
 from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
 from mmsep_daemon.engines.builtin.engine import BuiltinEngine
+from mmsep_daemon.engines.builtin.following import Follower
 from mmsep_daemon.engines.builtin.network import Config, Separator
 from mmsep_daemon.engines.builtin.sounds import known_sounds
 from mmsep_daemon.engines.pool import Pool
-from mmsep_daemon.training.curves import imagine_movement
-from mmsep_daemon.training.dice import Dice
+from mmsep_daemon.training import follower
 from mmsep_daemon.training.mixer import Mixer
 from mmsep_daemon.training.objective import Exam
-from mmsep_daemon.training.questions import Odds
 from mmsep_daemon.training.separator import Recipe, Trainer, main, train
 from mmsep_daemon.training.tapes import read_clips, record_tapes, validation_groups
 
@@ -27,7 +26,6 @@ LABELS = {"man speaking": ("speech", 200), "singing": ("music", 700), "siren": (
 SOUNDS = {"speech": ["family:speech"], "music": ["family:music"], "siren": ["siren"]}
 SOUNDS["effects"] = ["family:alarm", "family:music"]
 SMALL = {"channels": (8, 8, 16, 64), "width": 64, "rounds": 1, "dropout": 0}
-WORDS = Odds(twins=0.1, negatives=1, absent=0.2)
 BRIEF = "--minutes 0.01 --batch 2 --frames 8 --validation-batches 4 --validations 1 --no-compiled"
 
 
@@ -60,14 +58,13 @@ def test_only_the_train_split_is_read_and_a_damaged_file_is_named(clips, caplog)
 
 def test_a_batch_adds_up_and_obeys_its_queries(tapes):
     torch.manual_seed(0)
-    batch = Mixer(tapes, SOUNDS, CPU, augment=True, rooms=1).draw(200, 8, WORDS)
+    batch = Mixer(tapes, SOUNDS, CPU, augment=True, rooms=1).draw(400, 8)
     total = batch.target + batch.rest + 2 * batch.cross
     assert torch.allclose(total, batch.power[:, None], atol=1e-5 * batch.power.max())
     silent = batch.target.sum((2, 3)) == 0
     absent = ~batch.present.gather(1, batch.wanted)
-    assert absent.sum() > 10
+    assert absent.sum() > 5
     assert silent[absent].all()
-    assert not batch.movement.any()
     plain = ~batch.unwanted.any(-1) & batch.present.gather(1, batch.wanted)
     assert silent[plain].float().mean() < 0.05
     names = list(SOUNDS)
@@ -76,38 +73,28 @@ def test_a_batch_adds_up_and_obeys_its_queries(tapes):
     assert target < 0.01 * rest  # Only the sirens are above 1.4 kHz.
 
 
-def test_a_picture_that_is_followed_picks_one_of_two_like_sounds(tapes):
+def test_twins_share_a_label(tapes):
     torch.manual_seed(0)
-    mixer = Mixer(tapes, SOUNDS, CPU, augment=False)
-    assert not mixer.draw(20, 8, Odds(twins=1, unrelated=1)).rest.any()
-    batch = mixer.draw(20, 8, Odds(twins=1, twins_follow=1, wordless=0.5))
-    assert torch.equal(batch.target, batch.rest.flip(1))
-    assert 5 < (batch.wanted == len(SOUNDS)).sum() < 35
-    assert batch.movement[..., -1].mean() > 0.8
-
-
-def test_imagined_movement_comes_before_some_sounds_and_with_others():
-    torch.manual_seed(0)
-    power = torch.full((400, 100), 1e-6)
-    power[:, 50:70] = 1
-    activity, hits, shown = imagine_movement(power, Dice(CPU)).unbind(-1)
-    before, during = activity[:, 46:49].mean(1), activity[:, 62:67].mean(1)
-    assert (before > during + 0.1).float().mean() > 0.25
-    assert (during > before + 0.1).float().mean() > 0.25
-    assert hits.sum(0).argmax() == 50
-    assert 0.03 < (shown.amin(1) == 0).float().mean() < 0.3
-    assert 0 <= min(activity.min(), hits.min()) <= max(activity.max(), hits.max()) <= 1
+    first, second = Mixer(tapes, SOUNDS, CPU, augment=False).twins(30, 8).sum(2).argmax(2).T
+    assert (first - second).abs().max() <= 3  # The labels are 20 bands or more apart.
+    assert first.max() - first.min() > 20
+    assert not torch.equal(first, second)
 
 
 def test_a_small_network_learns_to_separate(tapes):
     torch.manual_seed(0)
     mixer = Mixer(tapes, SOUNDS, CPU, augment=False)
-    network = Separator(Config(tuple(SOUNDS), **SMALL))
+    network = Separator(Config(tuple(SOUNDS), **SMALL, spots=True))
     trainer = Trainer(mixer, network, Recipe(batch=8, frames=8, compiled=False))
     trainer.optimiser.rate.fill_(5e-3)
     for _ in range(80):
         trainer.step()
     assert Exam(mixer, 1, 64, 8).score(trainer.network.eval())["dialogue-effects"] > 6
+    batch = mixer.draw(32, 8)
+    spotted = trainer.network.listen(batch.power).spots[..., :3].argmax(-1)
+    power, loudest = batch.coarse.max(-1)
+    truth = batch.member[torch.arange(32)[:, None, None], loudest][..., :3].int().argmax(-1)
+    assert power[spotted == truth].sum() > 0.8 * power.sum()
 
 
 def test_a_run_resumes_and_its_weights_load_as_an_engine(clips, tmp_path):
@@ -138,14 +125,15 @@ EFFECTS_ONLY = [("Siren ", "alarm", hertz) for hertz in (2000, 2100)]
 EFFECTS_ONLY += [("ray gun", "weapon", hertz) for hertz in (300, 320, 340)]
 
 
-def test_fine_tuning_on_a_few_effects_keeps_every_sound_and_its_gate(tmp_path):
+@pytest.mark.parametrize("sighted", [False, True])
+def test_fine_tuning_on_a_few_effects_keeps_every_sound_and_its_gate(tmp_path, sighted):
     torch.manual_seed(0)
-    network = Separator(Config(tuple(known_sounds())[::-1], **SMALL, sighted=False))
+    network = Separator(Config(tuple(known_sounds())[::-1], **SMALL, deep=sighted, sighted=sighted))
     Checkpoint(network, -50.0).save(start := tmp_path / "start.safetensors", {})
     main([*library(tmp_path, *EFFECTS_ONLY), "--from", str(start)])
     tuned = Checkpoint.load(tmp_path / "run" / "separator.safetensors")
     assert tuned.network.config.sounds == network.config.sounds
-    assert tuned.network.config.sighted
+    assert (tuned.network.config.spots, tuned.network.config.deep) == (True, sighted)
     assert tuned.absent_below == -50
     assert torch.allclose(tuned.network.wanted_embedding, network.wanted_embedding, atol=0.01)
     scores = json.loads((tmp_path / "run" / "log.jsonl").read_text())
@@ -170,6 +158,15 @@ def test_what_cannot_be_trained_is_refused(tmp_path, rows, more, code, words):
         main([*library(tmp_path, *rows), *more])
 
 
+def test_the_follower_trains_on_the_same_library_and_replaces_no_file(tmp_path):
+    folder, path = library(tmp_path, *EFFECTS_ONLY)[0], tmp_path / "follower.safetensors"
+    follower.main(arguments := [folder, "-o", str(path), "--steps", "1", "--pairs", "4"])
+    gains = Follower.load(path).gains(torch.rand(64, 256), torch.rand(16, 3), named=False)
+    assert 0 < gains.min() < gains.max() < 1
+    with refused("bad_request", "must be a new file"):
+        follower.main(arguments)
+
+
 def test_a_folder_without_a_manifest_is_refused(tmp_path):
     with refused("bad_request", "manifest.tsv cannot be read"):
         main([str(tmp_path), "-o", str(tmp_path)])
@@ -179,6 +176,7 @@ def test_training_and_the_engine_import_without_media_libraries():
     code = (
         "import sys\n"
         "sys.modules.update(dict.fromkeys(['av', 'soundfile', 'soxr', 'zmq']))\n"
-        "import mmsep_daemon.training.separator, mmsep_daemon.engines.builtin.engine"
+        "import mmsep_daemon.training.separator, mmsep_daemon.training.follower\n"
+        "import mmsep_daemon.engines.builtin.engine"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

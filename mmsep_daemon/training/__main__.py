@@ -8,6 +8,7 @@ from mmsep_protocol.console import Parser, run_command
 KINDS = {
     "mmaudiosep": ("paper.command", "train MMAudioSep by the paper's recipe"),
     "separator": ("separator", "train the built-in separator, or fine-tune it on your library"),
+    "follower": ("follower", "train the network with which that separator follows a picture"),
     "foley": ("foley", "train the built-in generator"),
 }
 

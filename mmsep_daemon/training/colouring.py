@@ -12,7 +12,7 @@ EQ_TERMS = 10
 RESONANCES = 3
 
 
-def colour(top: Tensor, narrowest: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
+def colour(top: Tensor, narrowest: Tensor, daring: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
     """For each source and bin: the bin that it is copied from, and its gain.
 
     `top` is each source's highest bin, `(batch, sources, 1)`. Bandwidth must not tell sources
@@ -32,11 +32,11 @@ def colour(top: Tensor, narrowest: Tensor, dice: Dice) -> tuple[Tensor, Tensor]:
     terms = torch.arange(1, EQ_TERMS + 1, device=top.device)[:, None]
     ripple = 8 * dice.bell(size, sources, EQ_TERMS, 1) / terms**0.7
     equaliser = (ripple * (torch.pi * terms * height).cos()).sum(2)
-    decibels = decibels + equaliser * 2 * dice.rand(size, sources, 1)
+    decibels = decibels + equaliser * 2 * daring * dice.rand(size, sources, 1)
     shape = (size, sources, RESONANCES, 1)
     distance = (height - dice.rand(*shape)) / dice.between(0.008, 0.05, *shape)
     resonances = (14 * dice.bell(*shape) / (1 + distance**2)).sum(2)
-    decibels = decibels + resonances * dice.chance(0.5, size, sources, 1)
+    decibels = decibels + resonances * daring * dice.chance(0.5, size, sources, 1)
     low_cut = 12 * dice.rand(size, sources, 1) ** 2 * dice.chance(0.3, size, sources, 1)
     high_pass = (1 + (low_cut / (bins + 0.5)) ** 4).rsqrt()
     return bins - copies * octave, 10 ** (decibels / 20) * high_pass * (bins < cut)

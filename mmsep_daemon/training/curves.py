@@ -15,7 +15,7 @@ REACH = 14  # the most tokens that one movement lasts, before or after its hit
 
 
 def imagine_movement(power: Tensor, dice: Dice) -> Tensor:
-    """What a camera might have seen of sources with this power, as `Separator.mask` takes it."""
+    """What a camera might have seen of sources with this power, as `Follower` takes it."""
     rows, tokens = power.shape
     lag = (2.2 * dice.bell(rows, 1)).round() * dice.chance(0.6, rows, 1)
     loudness = _shift(_to_peak(power.sqrt()), lag)
@@ -31,15 +31,16 @@ def imagine_movement(power: Tensor, dice: Dice) -> Tensor:
     activity = activity.maximum(_swings(stray, dice) * stray.amax(1, keepdim=True))
     activity = activity + restless * (0.5 + dice.wander(rows, tokens, tokens // 8 + 1)).clamp(min=0)
     activity = activity * (1 + 0.5 * dice.rand(rows, 1) ** 2 * dice.bell(rows, tokens))
-    activity = _to_peak(activity) ** dice.between(0.5, 1.3, rows, 1)
+    activity = _to_peak(activity) ** dice.between(0.25, 1.2, rows, 1)
 
     # A sustained movement's stops look like hits too, though they make no sound.
     drop = _shift(activity, 1) - activity.maximum(_shift(activity, -1))
     stops = _peaks(drop, dice.between(0.15, 0.7, rows, 1)) * (kind > 0.5)
     hits = strikes.maximum(stray).maximum(stops) * dice.chance(0.92, rows, 1)
+    hits = (hits * (1 + 6 * dice.rand(rows, 1) ** 2)).clamp(max=1)
 
     def faint() -> Tensor:
-        return 1 - 0.8 * dice.rand(rows, 1) * dice.chance(0.5, rows, 1)
+        return 1 - 0.8 * dice.rand(rows, 1) * dice.chance(0.3, rows, 1)
 
     time = torch.linspace(0, 1, tokens, device=power.device)
     gap = (time - dice.rand(rows, 1)).abs() < 0.4 * dice.rand(rows, 1) * dice.chance(0.15, rows, 1)
@@ -55,7 +56,7 @@ def _strikes(loudness: Tensor, dice: Dice) -> Tensor:
     # An onset is where the rise begins, which may be a token before it is steepest.
     rise = rise * (_shift(rise, 1) < 0.4 * rise)
     seen = _peaks(rise, dice.between(0.05, 0.4, rows, 1))
-    seen = seen * (dice.rand(rows, tokens) > 0.35 * dice.rand(rows, 1) * dice.chance(0.4, rows, 1))
+    seen = seen * (dice.rand(rows, tokens) > 0.3 * dice.rand(rows, 1) * dice.chance(0.25, rows, 1))
     strength = seen ** dice.rand(rows, 1) * (1 - 0.6 * dice.rand(rows, 1) * dice.rand(rows, tokens))
     strength = torch.where(seen > 0, strength, 0)
     late = dice.rand(rows, tokens) < 0.5 * dice.rand(rows, 1)
@@ -67,7 +68,7 @@ def _swings(hits: Tensor, dice: Dice) -> Tensor:
     """The movement towards each hit, and sometimes back from it."""
     rows = len(hits)
     ahead = torch.arange(-REACH, REACH + 1, device=hits.device)
-    length = 1.5 + (REACH - 1) * dice.rand(rows, 1) ** 1.5
+    length = 1.5 + (REACH - 1) * dice.rand(rows, 1)
     towards = (1 - (ahead - 1) / length).clamp(0, 1) ** (2 * dice.rand(rows, 1) ** 2 + 0.01)
     rest = 4 * dice.rand(rows, 1) ** 2
     away = (1 + (ahead + rest) / dice.between(1, REACH - 4, rows, 1)).clamp(0, 1).sqrt()

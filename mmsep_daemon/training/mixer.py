@@ -13,18 +13,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmsep_daemon.engines.builtin.bands import BINS, HOP, N_FFT, RATE, band_matrix
+from mmsep_daemon.engines.builtin.layers import WIDE_BANDS
 from mmsep_daemon.engines.builtin.network import FRAMES_PER_TOKEN
 from mmsep_daemon.training.colouring import colour, envelope, in_rooms
-from mmsep_daemon.training.curves import imagine_movement
 from mmsep_daemon.training.dice import Dice
-from mmsep_daemon.training.questions import TRAINING, Odds, Questioner
+from mmsep_daemon.training.questions import Questioner
 from mmsep_daemon.training.tapes import TAPE_FRAMES, Tape
 
 EFFECTS, SPEECH, MUSIC = range(3)
 POOL_OF_FAMILY = {"speech": SPEECH, "music": MUSIC, "instrument": MUSIC}
 PAIRS = {
-    (EFFECTS, EFFECTS): 0.53,
-    (SPEECH, EFFECTS): 0.21,
+    (EFFECTS, EFFECTS): 0.61,
+    (SPEECH, EFFECTS): 0.13,
     (SPEECH, MUSIC): 0.205,
     (MUSIC, EFFECTS): 0.04,
     (SPEECH, SPEECH): 0.01,
@@ -42,8 +42,9 @@ class Batch(NamedTuple):
     cross: Tensor  # the real part of their cross-spectrum
     wanted: Tensor  # (batch, queries)
     unwanted: Tensor  # (batch, queries, sounds)
-    movement: Tensor  # (batch, queries, tokens, CURVES)
     present: Tensor  # (batch, sounds)
+    coarse: Tensor  # (batch, tokens, WIDE_BANDS, SOURCES): each source's power
+    member: Tensor  # (batch, SOURCES, sounds): the sounds that each source is
     taught: Tensor  # (sounds,): those that the tapes hold
     pair: Tensor  # (batch,), an index into PAIRS
 
@@ -74,6 +75,7 @@ class Mixer:
         self.device, self.dice, self.augment = device, Dice(device), augment
         tapes = sorted(tapes, key=lambda tape: (_pool(tape), tape.label))
         self.count = len(tapes)
+        self.daring = torch.ones((), device=device)  # how far pitch, tempo and tone are changed
         self.bank = torch.empty(1 + rooms, len(tapes), TAPE_FRAMES, dtype=torch.half, device=device)
         for index in range(0, len(tapes), 32):
             dry = torch.stack([tape.samples for tape in tapes[index : index + 32]]).to(device)
@@ -98,20 +100,14 @@ class Mixer:
         self.pair_odds = table([odds * (set(pair) <= set(pools)) for pair, odds in PAIRS.items()])
         self.window = torch.hann_window(N_FFT, device=device)
         self.bands = band_matrix().to(device)
+        self.wide_bands = self.bands.view(BINS, WIDE_BANDS, -1).sum(2)
 
-    def draw(self, size: int, frames: int, odds: Odds = TRAINING) -> Batch:
-        dice, questioner = self.dice, self.questioner
-        pair = dice.choose(self.pair_odds.repeat(size, 1))
-        twins = dice.chance(odds.twins, size)
-        cast = self._cast(pair, twins, frames)
-        asked = questioner.ask(cast.tape, cast.gain > 0, twins, odds)
-        spectra = torch.view_as_real(torch.fft.rfft(self.read_frames(cast)))
-        powers, loudness = self.mix(spectra, *self._shaping(cast), cast, asked.is_target)
-
-        by_token = loudness[:, :2].reshape(2 * size, -1, FRAMES_PER_TOKEN).mean(2)
-        own = imagine_movement(by_token, dice).unflatten(0, (size, 2))
-        movement = questioner.show(own, asked, odds)
+    def draw(self, size: int, frames: int) -> Batch:
+        pair, cast = self._cast(size, frames)
+        asked = self.questioner.ask(cast.tape, varied=self.augment)
+        powers, coarse = self._hear(cast, asked.is_target)
         target, rest, cross = powers[:, 1:].chunk(3, 1)
+        member = self.questioner.member[cast.tape]
         return Batch(
             powers[:, 0],
             target,
@@ -119,14 +115,26 @@ class Mixer:
             cross,
             asked.wanted,
             asked.unwanted,
-            movement,
-            asked.present,
-            questioner.taught,
+            (member & (cast.gain > 0)[..., None]).any(1),
+            coarse.permute(0, 2, 3, 1),
+            member,
+            self.questioner.taught,
             pair,
         )
 
+    def twins(self, size: int, frames: int) -> Tensor:
+        """The band powers `(size, 2, frames, BANDS)` of pairs of sounds with one label."""
+        _, cast = self._cast(size, frames, twins=True)
+        itself = torch.eye(2, SOURCES, dtype=torch.bool, device=self.device)
+        return self._hear(cast, itself.expand(size, -1, -1))[0][:, 1:3]
+
+    def _hear(self, cast: Cast, is_target: Tensor) -> tuple[Tensor, Tensor]:
+        spectra = _borrow(torch.view_as_real(torch.fft.rfft(self.read_frames(cast))))
+        return self.mix(spectra, *self._shaping(cast), cast, is_target)
+
     def read_frames(self, cast: Cast) -> Tensor:
-        """Windowed frames `(batch, SOURCES, frames, N_FFT)`, by cubic interpolation."""
+        """The pair's windowed frames `(batch, 2, frames, N_FFT)`, by cubic interpolation."""
+        cast = Cast(*(field[:, :2] for field in cast))
         offset = torch.arange(N_FFT, device=self.device) * cast.pitch[..., None]
         whole, t = cast.position[..., None] + offset.int(), offset.frac()
         base = ((cast.room * self.count + cast.tape) * TAPE_FRAMES)[..., None, None]
@@ -145,13 +153,14 @@ class Mixer:
         cast: Cast,
         is_target: Tensor,
     ) -> tuple[Tensor, Tensor]:
-        """Band powers `(batch, 7, frames, BANDS)`, and each source's power in each frame.
+        """Band powers `(batch, 7, frames, BANDS)`, and each source's by token and wide band.
 
         The seven are the mixture, then two each of `Batch`'s next fields.
         """
         index = origin[:, :, None].expand(-1, -1, spectra.shape[2], -1)
         real, imag = (spectra[..., part].gather(3, index) * tone[:, :, None] for part in range(2))
-        power = (real**2 + imag**2).mean(3)
+        wide = ((real**2 + imag**2) @ self.wide_bands).float() / BINS
+        power = wide.sum(3)
         relative = F.avg_pool1d(power, 7, 1, 3) / (power.mean(2, keepdim=True) + 1e-6)
         gain = swell * (relative + 1e-3) ** cast.dynamics[..., None]
         level = (power * gain**2).mean(2, keepdim=True) + 1e-6
@@ -169,32 +178,33 @@ class Mixer:
         bins = torch.cat(
             [dot(whole, whole), dot(target, target), dot(rest, rest), dot(target, rest)], 1
         )
-        return (bins @ self.bands).float(), power * gain**2
+        coarse = F.avg_pool2d(wide * gain[..., None] ** 2, (FRAMES_PER_TOKEN, 1))
+        return (bins @ self.bands).float(), coarse
 
-    def _cast(self, pair: Tensor, twins: Tensor, frames: int) -> Cast:
-        dice, size = self.dice, len(pair)
-        shape = (size, SOURCES)
-        others = torch.where(dice.chance(0.2, size, 2), MUSIC, EFFECTS)
-        place = self.pool_start[torch.cat([self.pairs[pair], others], 1)] + dice.rand(*shape)
-        # Twins share a label. A third sound with that label blends into an instance never heard.
-        first = self._tape_at(place[:, :1])
-        siblings = torch.lerp(self.label_start[first], self.label_end[first], dice.rand(size, 2))
-        alike = torch.stack([twins, dice.chance(0.4, size)], 1)
-        place[:, 1:3] = torch.where(alike, siblings, place[:, 1:3])
+    def _cast(self, size: int, frames: int, *, twins: bool = False) -> tuple[Tensor, Cast]:
+        """Each mixture's index into `PAIRS`, and what plays in it."""
+        dice, shape = self.dice, (size, 2)
+        pair = dice.choose(self.pair_odds.repeat(size, 1))
+        place = self.pool_start[self.pairs[pair]] + dice.rand(*shape)
+        if twins:
+            first = self._tape_at(place[:, 0])
+            place[:, 1] = self.label_start[first].lerp(self.label_end[first], dice.rand(size))
         tape, start = self._tape_at(place), dice.rand(*shape, 1) * TAPE_FRAMES
 
         def vary(width: float, drift: float, knots: int) -> Tensor:
             """A factor for each frame, which is often steady and sometimes wanders."""
-            wander = dice.wander(size * SOURCES, frames, knots).view(*shape, frames)
+            wander = dice.wander(size * 2, frames, knots).view(*shape, frames)
             wander = wander * dice.rand(*shape, 1) * dice.chance(0.3, *shape, 1)
-            return ((width * dice.bell(*shape, 1) + drift * wander) * self.augment).exp()
+            change = width * dice.bell(*shape, 1) + drift * wander
+            return (change * self.daring * self.augment).exp()
 
         pitch, tempo = vary(0.38, 0.15, frames // 64 + 1), vary(0.4, 0.7, frames // 48 + 1)
         position = (start + HOP * tempo.cumsum(2)).int() % TAPE_FRAMES
-        if not self.augment:
-            gain = torch.ones_like(place) * (torch.arange(SOURCES, device=self.device) < 2)
-            return Cast(tape, torch.zeros_like(tape), gain, position, pitch, 0 * gain)
         room = (dice.rand(*shape) * (len(self.bank) - 1)).ceil().long() * dice.chance(0.4, *shape)
+        tape, room, position, pitch = map(_borrow, (tape, room, position, pitch))
+        if not self.augment:
+            gain = F.pad(torch.ones_like(place), (0, SOURCES - 2))
+            return pair, Cast(tape, room, gain, position, pitch, 0 * gain)
         decibels = [
             torch.zeros(size, device=self.device),
             9 * dice.bell(size) + 12 * dice.bell(size) * dice.chance(0.25, size),
@@ -203,8 +213,8 @@ class Mixer:
         ]
         plays = [dice.chance(p, size) for p in (1, 0.97, 0.3, 0.22)]
         gain = 10 ** (torch.stack(decibels, 1) / 20) * torch.stack(plays, 1)
-        dynamics = 0.25 * dice.bell(*shape) * dice.chance(0.5, *shape)
-        return Cast(tape, room, gain, position, pitch, dynamics)
+        dynamics = 0.25 * dice.bell(size, SOURCES) * dice.chance(0.5, size, SOURCES)
+        return pair, Cast(tape, room, gain, position, pitch, dynamics)
 
     def _shaping(self, cast: Cast) -> tuple[Tensor, Tensor, Tensor]:
         """As `colour` and `envelope` give. Plain pairs are only cut to the narrower bandwidth."""
@@ -213,12 +223,18 @@ class Mixer:
         top = (hertz * N_FFT / RATE).clamp(max=BINS)[..., None]
         narrowest = torch.where(cast.gain[..., None] > 0, top, BINS).amin(1, keepdim=True)
         if self.augment:
-            return *colour(top, narrowest, self.dice), envelope(size, SOURCES, frames, self.dice)
+            swell = envelope(size, SOURCES, frames, self.dice)
+            return *colour(top, narrowest, self.daring, self.dice), swell
         bins = torch.arange(BINS, device=self.device).expand(size, SOURCES, -1)
         return bins, (bins < narrowest).float(), torch.ones_like(cast.pitch)
 
     def _tape_at(self, place: Tensor) -> Tensor:
         return torch.searchsorted(self.ends, place.contiguous()).clamp(max=self.count - 1)
+
+
+def _borrow(pair: Tensor) -> Tensor:
+    """From the pair to all the `SOURCES`. Reading is slow, so the rest are other mixtures'."""
+    return torch.cat([pair, pair[:, 1:].roll(1, 0), pair[:, 1:].roll(2, 0)], 1)
 
 
 def _pool(tape: Tape) -> int:

@@ -6,11 +6,11 @@ from torch.nn import functional as F
 
 from mmsep_daemon.engines.builtin.network import Separator
 from mmsep_daemon.training.mixer import EFFECTS, MUSIC, PAIRS, SPEECH, Batch, Mixer
-from mmsep_daemon.training.questions import Odds
 
 CAP = 10**-3.2  # Errors further under the target than this, 32 dB, no longer count.
 ABSENT_WEIGHT = 0.3
-PRESENCE_WEIGHT = 0.6
+PRESENCE_WEIGHT = 0.4
+SPOTTING_WEIGHT = 0.6
 MISSED_SHARE = 0.03  # of sounds that are there, and are turned down a little or more as absent
 TASKS = {
     "effects": (EFFECTS, EFFECTS),
@@ -20,9 +20,9 @@ TASKS = {
 
 
 def loss(network: Separator, batch: Batch) -> Tensor:
-    """Minus the SDR in dB, or the leak where the sound is absent, plus the tagger's error."""
+    """Minus the SDR in dB, or the leak where the sound is absent, plus the errors of the trunk."""
     scene = network.listen(batch.power)
-    mask = network.mask(scene, batch.wanted, batch.unwanted, batch.movement)
+    mask = network.mask(scene, batch.wanted, batch.unwanted)
     error = mask**2 * batch.rest + (1 - mask) ** 2 * batch.target
     error = (error - 2 * mask * (1 - mask) * batch.cross).sum((2, 3)).clamp(min=0)
     target, whole = batch.target.sum((2, 3)), batch.power.sum((1, 2))[:, None] + 1e-6
@@ -32,34 +32,35 @@ def loss(network: Separator, batch: Batch) -> Tensor:
         network.presence(scene), batch.present.float(), batch.taught.float(), reduction="sum"
     )
     separation = (decibels * torch.where(audible, 1, ABSENT_WEIGHT)).mean()
-    return separation + PRESENCE_WEIGHT * tagging / len(mask)
+    spotting = 0 if scene.spots is None else _spotting(scene.spots, batch)
+    return separation + (PRESENCE_WEIGHT * tagging + SPOTTING_WEIGHT * spotting) / len(mask)
+
+
+def _spotting(spots: Tensor, batch: Batch) -> Tensor:
+    """The error in each sound's share of each place. A mask teaches one sound; this teaches all."""
+    power = batch.coarse.sum(3, keepdim=True) + 1e-12
+    shares = (batch.coarse / power) @ batch.member[:, None].float()
+    weight = F.normalize(power.sqrt(), 1, (1, 2)) * batch.taught
+    return F.binary_cross_entropy_with_logits(spots, shares.clamp(max=1), weight, reduction="sum")
 
 
 class Exam:
-    """Fixed mixtures to validate on: plain pairs, and twins with a picture of one of them."""
+    """Fixed plain pairs to validate on."""
 
     def __init__(self, mixer: Mixer, count: int, size: int, frames: int) -> None:
-        self.plain = [mixer.draw(size, frames, Odds(unrelated=1)) for _ in range(count)]
-        twins = Odds(twins=1, twins_follow=1)
-        self.twins = [mixer.draw(size, frames, twins) for _ in range(count // 4 + 1)]
+        self.batches = [mixer.draw(size, frames) for _ in range(count)]
 
     @torch.no_grad()
     def score(self, network: Separator) -> dict[str, float]:
-        """Mean SI-SDRi, taken on the spectrum, and where presence logits lie.
-
-        Each task and `mean` are by text alone. `picture` is what a picture adds for twins, and
-        `unrelated` what one adds that has nothing to do with the query.
-        """
-        gain, misled, logits = _sit(network, self.plain)
-        blind, sighted, _ = _sit(network, self.twins)
+        """Mean SI-SDRi, taken on the spectrum, and where presence logits lie."""
+        answers = [_sit(network, batch) for batch in self.batches]
+        gain, logits = map(torch.cat, zip(*answers, strict=True))
         pair, wanted, present = (
-            torch.cat([getattr(batch, name) for batch in self.plain])
+            torch.cat([getattr(batch, name) for batch in self.batches])
             for name in ("pair", "wanted", "present")
         )
         scores = {
             "mean": gain.nanmean(),
-            "picture": (sighted - blind).nanmean(),
-            "unrelated": (misled - gain).nanmean(),
             "absent_below": logits.gather(1, wanted).quantile(MISSED_SHARE),
             "absent_median": logits[~present].median(),
         }
@@ -69,19 +70,12 @@ class Exam:
         return {name: score.item() for name, score in scores.items() if score.isfinite()}
 
 
-def _sit(network: Separator, batches: list[Batch]) -> list[Tensor]:
-    """Each query's SI-SDRi without its picture and with it, and each mixture's presence logits."""
-    answers = []
-    for batch in batches:
-        scene = network.listen(batch.power)
-        before = _si_sdr(torch.ones_like(batch.target), batch)
-        before = torch.where(batch.rest.sum((2, 3)) > 0, before, torch.nan)
-        gains = (
-            _si_sdr(network.mask(scene, batch.wanted, batch.unwanted, movement), batch) - before
-            for movement in (None, batch.movement)
-        )
-        answers.append((*gains, network.presence(scene)))
-    return [torch.cat(column) for column in zip(*answers, strict=True)]
+def _sit(network: Separator, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Each query's SI-SDRi, and each mixture's presence logits."""
+    scene = network.listen(batch.power)
+    mask = network.mask(scene, batch.wanted, batch.unwanted)
+    gain = _si_sdr(mask, batch) - _si_sdr(torch.ones_like(mask), batch)
+    return torch.where(batch.rest.sum((2, 3)) > 0, gain, torch.nan), network.presence(scene)
 
 
 def _si_sdr(mask: Tensor, batch: Batch) -> Tensor:

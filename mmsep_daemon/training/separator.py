@@ -29,7 +29,7 @@ from mmsep_daemon.training.mixer import Batch, Mixer
 from mmsep_daemon.training.muon import Muon
 from mmsep_daemon.training.objective import Exam, loss
 from mmsep_daemon.training.stepping import capture, update_average
-from mmsep_daemon.training.tapes import Clip, Tape, read_clips, record_tapes, validation_groups
+from mmsep_daemon.training.tapes import Clip, hold_out, read_clips, record_tapes
 from mmsep_protocol.console import Parser, run_command
 from mmsep_protocol.errors import Code, MmsepError
 
@@ -84,13 +84,12 @@ class Trainer:
             device.type, torch.bfloat16, enabled=has_bfloat16(device), cache_enabled=False
         )
         self.loss: Callable[[Separator, Batch], Tensor] = loss
-        if device.type == "cpu":  # There, fused attention and a compiled network train more slowly.
-            self.loss = sdpa_kernel(SDPBackend.MATH)(loss)
-        elif recipe.compiled:
-            self.loss = torch.compile(loss, dynamic=False)
         if recipe.compiled:
+            self.loss = torch.compile(loss, dynamic=False)
             for name in ("read_frames", "mix"):
                 setattr(mixer, name, torch.compile(getattr(mixer, name), dynamic=False))
+        if device.type == "cpu":  # There, fused attention trains more slowly.
+            self.loss = sdpa_kernel(SDPBackend.MATH)(self.loss)
         self.step: Callable[[], None] = self._step
         if device.type == "cuda":
             torch.backends.cudnn.benchmark = True
@@ -134,8 +133,9 @@ def train(
     state_file, weights_file = folder / "state.safetensors", folder / "separator.safetensors"
     earlier = Checkpoint.load(weights_file) if weights_file.exists() else start
     torch.manual_seed(recipe.seed)
-    network = earlier.network if earlier else Separator(Config(tuple(known_sounds())))
-    if state_file.exists() and not network.config.sighted:
+    design = Config(tuple(known_sounds()), deep=device.type == "cuda", spots=True)
+    network = earlier.network if earlier else Separator(design)
+    if state_file.exists() and not network.config.spots:
         raise MmsepError(
             Code.BAD_REQUEST,
             f"{folder} holds a run of an older design. To go on from its weights, "
@@ -145,7 +145,7 @@ def train(
     sounds = {name: known_sounds()[name] for name in network.config.sounds}
     _check_families(clips, sounds)
     folder.mkdir(parents=True, exist_ok=True)
-    tapes, held_out = _hold_out(clips, record_tapes(clips))
+    tapes, held_out = hold_out(clips, record_tapes(clips))
     plain = Mixer(held_out, sounds, device, augment=False)
     exam = Exam(plain, recipe.validation_batches, recipe.batch, recipe.frames)
     mixer = Mixer(tapes, sounds, device, augment=True, rooms=recipe.rooms)
@@ -174,6 +174,7 @@ def train(
             warmth = min(1, int(trainer.steps) / WARMUP_STEPS)
             fall = min(1, (1 - seconds / budget) / (1 - HOLD))
             trainer.optimiser.rate.fill_(recipe.rate * warmth * fall)
+            mixer.daring.fill_((1 + fall) / 2)
             trainer.step()
         if not trainer.mean_loss.isfinite():
             raise MmsepError(
@@ -208,25 +209,6 @@ def _check_families(clips: Sequence[Clip], sounds: dict[str, list[str]]) -> None
             )
     if unknown := sorted({clip.label for clip in clips} - covered):
         log.info("These labels are learnt only as part of their family: %s", ", ".join(unknown))
-
-
-def _hold_out(clips: Sequence[Clip], tapes: list[Tape]) -> tuple[list[Tape], list[Tape]]:
-    """The tapes to train on and to validate on. A small library spares what it can."""
-    readable = {(tape.label, tape.group) for tape in tapes}
-    clips = [clip for clip in clips if (clip.label, clip.group) in readable]
-    groups = validation_groups(clips)
-    validated = {clip.label for clip in clips if clip.group in groups}
-    if len(validated) <= len({clip.label for clip in clips}) / 2:
-        groups = validation_groups(clips, fewest=2)
-    kept = [tape for tape in tapes if tape.group not in groups]
-    held = [tape for tape in tapes if tape.group in groups]
-    if all(len({tape.label for tape in part}) >= 2 for part in (kept, held)):
-        return kept, held
-    raise MmsepError(
-        Code.BAD_REQUEST,
-        "The library is too small to mix and to validate. "
-        "It needs at least two labels, each with readable clips of two groups.",
-    )
 
 
 def _suspend(trainer: Trainer, path: Path, seconds: float) -> None:

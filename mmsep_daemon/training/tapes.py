@@ -106,6 +106,25 @@ def validation_groups(clips: Sequence[Clip], fewest: int = FEWEST_GROUPS_TO_VALI
     return chosen
 
 
+def hold_out(clips: Sequence[Clip], tapes: list[Tape]) -> tuple[list[Tape], list[Tape]]:
+    """The tapes to train on and to validate on. A small library spares what it can."""
+    readable = {(tape.label, tape.group) for tape in tapes}
+    clips = [clip for clip in clips if (clip.label, clip.group) in readable]
+    groups = validation_groups(clips)
+    validated = {clip.label for clip in clips if clip.group in groups}
+    if len(validated) <= len({clip.label for clip in clips}) / 2:
+        groups = validation_groups(clips, fewest=2)
+    kept = [tape for tape in tapes if tape.group not in groups]
+    held = [tape for tape in tapes if tape.group in groups]
+    if all(len({tape.label for tape in part}) >= 2 for part in (kept, held)):
+        return kept, held
+    raise MmsepError(
+        Code.BAD_REQUEST,
+        "The library is too small to mix and to validate. "
+        "It needs at least two labels, each with readable clips of two groups.",
+    )
+
+
 def record_tapes(clips: Sequence[Clip]) -> list[Tape]:
     groups = defaultdict(list)
     for clip in clips:

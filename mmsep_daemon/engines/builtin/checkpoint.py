@@ -1,7 +1,7 @@
 """The built-in separator's weights file: safetensors that describe themselves.
 
-Format 1 holds half-precision weights of a network that takes no picture. In format 2, each large
-matrix is 8-bit, with a step size for each of its rows.
+Format 1 holds half-precision weights. From format 2, each large matrix is 8-bit, with a step size
+for each of its rows. The networks of format 2 are deep and sighted; those of format 3 spot.
 """
 
 import json
@@ -16,8 +16,7 @@ from mmsep_daemon.engines.builtin.network import Config, Separator
 from mmsep_daemon.engines.builtin.packing import in_eight_bits
 from mmsep_protocol.errors import Code, MmsepError
 
-FORMAT = "2"
-FIELDS_OF_FORMAT = {"1": {"sighted": False}, FORMAT: {}}  # those that its config leaves unsaid
+FORMATS = ("1", "2", "3")
 STEP = ".step"
 LARGE = 60_000  # weights in one tensor
 
@@ -33,7 +32,7 @@ class Checkpoint:
         for name, tensor in self.network.state_dict().items():
             tensors |= _pack(name, tensor.cpu().contiguous())
         metadata = {
-            "format": FORMAT,
+            "format": FORMATS[-1],
             "licence": "CC-BY-SA-4.0",
             "config": json.dumps(asdict(self.network.config)),
             "absent_below": repr(self.absent_below),
@@ -53,9 +52,10 @@ class Checkpoint:
             raise _unusable(path, str(error)) from error
         if "absent_below" not in metadata:
             raise _unusable(path, "it holds another kind of model")
-        if metadata["format"] not in FIELDS_OF_FORMAT:
+        if metadata["format"] not in FORMATS:
             raise _unusable(path, f"its format, {metadata['format']}, needs a newer mmsep")
-        fields = json.loads(metadata["config"]) | FIELDS_OF_FORMAT[metadata["format"]]
+        fields = json.loads(metadata["config"])
+        fields.setdefault("deep", fields.get("sighted", False))
         config = Config(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})  # type: ignore[arg-type]
         for name in [name for name in tensors if name.endswith(STEP)]:
             tensors[name.removesuffix(STEP)] = tensors[name.removesuffix(STEP)] * tensors.pop(name)

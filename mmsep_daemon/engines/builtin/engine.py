@@ -1,7 +1,7 @@
 """The built-in separator behind the engine interface."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -10,12 +10,11 @@ from torch.nn import functional as F
 from mmsep_daemon.engines.builtin import movement
 from mmsep_daemon.engines.builtin.bands import BINS, HOP, N_FFT, RATE, band_matrix, band_of_bin
 from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
-from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS
-from mmsep_daemon.engines.builtin.following import follow
+from mmsep_daemon.engines.builtin.following import Follower, by_token
 from mmsep_daemon.engines.builtin.lexicon import Lexicon
 from mmsep_daemon.engines.builtin.network import FRAMES_PER_TOKEN
 from mmsep_daemon.engines.builtin.sounds import breadth
-from mmsep_daemon.engines.catalogue import Entry
+from mmsep_daemon.engines.catalogue import BUILTIN_WEIGHTS, Entry
 from mmsep_daemon.engines.interface import Check, Mask, Needs, Query, Settings, Window
 from mmsep_daemon.engines.pool import Pool
 from mmsep_daemon.engines.stft import stft
@@ -25,7 +24,6 @@ BANDWIDTH_HZ = 20_000  # that of the training data
 DB_PER_LOGIT = 10  # how fast a sound is turned down as the network's doubt of it grows
 MARGIN = 0.3  # logits over the weights' own threshold at which it starts
 ABSENT_DB = -40
-UNSEEN_GAIN = 0.1  # of a named sound, where it does not go with a picture that it follows
 WHATEVER_MOVES = ""  # the sound that a query with no text asks for
 
 
@@ -45,6 +43,10 @@ class BuiltinEngine:
         upper_hz = (band_of_bin().bincount().cumsum(0) - 0.5) * RATE / N_FFT
         self.upper_hz = upper_hz[upper_hz <= BANDWIDTH_HZ]
         self._lexicon = Lexicon.load()
+
+    @cached_property
+    def follower(self) -> Follower:
+        return Follower.load(BUILTIN_WEIGHTS / "follower.safetensors").to(self.device)
 
     def open(self, queries: Sequence[Query], settings: Settings) -> "BuiltinRun":
         return BuiltinRun(self, [self._understand(query) for query in queries])
@@ -102,20 +104,24 @@ class BuiltinRun:
         doubt = (engine.absent_below + MARGIN - engine.network.presence(scene)).clamp(min=0)
         gate = 10 ** ((-DB_PER_LOGIT * doubt[0]).clamp(min=ABSENT_DB) / 20)
         curves = None
-        sighted = engine.network.config.sighted
-        if sighted and seen is not None and (seen.activity.any() or seen.hits.any()):
-            curves = _by_token(seen, len(power) // FRAMES_PER_TOKEN).to(engine.device)[None, None]
-        sounds = engine.network.config.sounds
+        if seen is not None and (seen.activity.any() or seen.hits.any()):
+            curves = by_token(seen, len(power) // FRAMES_PER_TOKEN).to(engine.device)
+        sounds, sighted = engine.network.config.sounds, engine.network.config.sighted
 
         def find(sound: str, unwanted: Sequence[str] = (), curves: Tensor | None = None) -> Tensor:
             check()
-            if sound == WHATEVER_MOVES and curves is None:
-                return torch.zeros_like(power[:frames])
+            named = sound != WHATEVER_MOVES
+            if not named and curves is None:
+                return torch.zeros_like(power)
+            if curves is not None and not sighted:
+                gains = find(sound, unwanted) if named else torch.ones_like(power)
+                return gains * engine.follower.gains(gains**2 * power, curves, named=named)
             index = (*sounds, WHATEVER_MOVES).index(sound)
             wanted = torch.tensor([[index]], device=engine.device)
             ruled_out = torch.tensor([[[s in unwanted for s in sounds]]], device=engine.device)
-            gains = engine.network.mask(scene, wanted, ruled_out, curves)[0, 0, :frames]
-            return gains if sound == WHATEVER_MOVES else gains * gate[index]
+            shown = None if curves is None else curves[None, None]
+            gains = engine.network.mask(scene, wanted, ruled_out, shown)[0, 0]
+            return gains * gate[index] if named else gains
 
         @cache  # Every query of a job has the same negative.
         def room_left_by(sound: str) -> Tensor:
@@ -124,8 +130,6 @@ class BuiltinRun:
         def find_without(sound: str, unwanted: Sequence[str]) -> Tensor:
             """Alone, the network leaves too much of the birds in "animals, not birds"."""
             gains = find(sound, unwanted, curves)
-            if seen is not None and not sighted:
-                gains = _by_rule(sound, gains.cpu(), power[:frames].cpu(), seen).to(gains.device)
             for other in unwanted:
                 if sound == WHATEVER_MOVES or breadth(other) < breadth(sound):
                     gains = gains.minimum(room_left_by(other))
@@ -135,25 +139,4 @@ class BuiltinRun:
             torch.stack([find_without(sound, unwanted) for sound in wanted]).sum(0)
             for wanted, unwanted in self._meanings
         ]
-        return torch.stack(gains).clamp(max=1).cpu()
-
-
-def _by_rule(sound: str, gains: Tensor, power: Tensor, seen: movement.Movement) -> Tensor:
-    """The gains of weights that take no picture, turned down where the picture says."""
-    if sound == WHATEVER_MOVES:
-        share = follow(power, seen, struck=True)
-        return gains if share is None else share
-    share = follow(gains.square() * power, seen, sound in SOUNDS and SOUNDS[sound].kind == "hit")
-    return gains if share is None else gains * share.clamp(min=UNSEEN_GAIN)
-
-
-def _by_token(seen: movement.Movement, tokens: int) -> Tensor:
-    """`(tokens, CURVES)`. Tokens are a little slower than frames, so each hit takes its nearest."""
-    centre = (FRAMES_PER_TOKEN - 1) / 2 / FRAMES_PER_TOKEN
-    frames_per_token = FRAMES_PER_TOKEN * HOP / RATE * movement.RATE
-    count = len(seen.shown)
-    frame = ((torch.arange(tokens) + centre) * frames_per_token).round().long().clamp(max=count - 1)
-    token = (torch.arange(count) / frames_per_token - centre).round().long().clamp(0, tokens - 1)
-    hits = torch.zeros(tokens).scatter_reduce(0, token, seen.hits, "amax")
-    shown = seen.shown[frame]
-    return torch.stack([seen.activity[frame], hits, shown], -1) * shown[:, None]
+        return torch.stack(gains)[:, :frames].clamp(max=1).cpu()

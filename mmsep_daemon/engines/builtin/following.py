@@ -1,72 +1,125 @@
-"""Which part of a sound moves with the picture, for weights that were not taught a picture.
+"""The follower: a small network that picks out of a sound what moves with the picture.
 
-Each rise of a band belongs to the picture if it comes with a hit, or with activity, and keeps its
-owner while it dies away. The picture counts only if it fits the sound far better in its place than
-slid out of sync, so an unrelated one changes nothing.
+It comes after the separator and knows no kinds of sound, so it serves any weights.
 """
 
+from pathlib import Path
+
 import torch
-from torch import Tensor
+from safetensors.torch import load_file
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmsep_daemon.engines.builtin import movement
 from mmsep_daemon.engines.builtin.bands import BANDS, HOP, RATE
+from mmsep_daemon.engines.builtin.layers import (
+    CURVES,
+    WIDE_BANDS,
+    Conv,
+    Exchange,
+    Follow,
+    Residual,
+    standardise,
+)
+from mmsep_daemon.engines.builtin.network import FRAMES_PER_TOKEN, PLANES, planes
 
-FRAMES_PER_PICTURE = RATE / HOP / movement.RATE
-WIDE_BANDS = 64
-NEAREST_SHIFT = 5  # Times here are in frames of the picture.
-SURE = 2.6  # deviations by which the fit in sync must beat those out of it
-HOLD = 0.5  # how much of a band's power is remembered a frame later
-SWELL = 0.8  # A hit's sound may go on growing: how its claim on a rise fades with each frame.
-ACTIVE = 0.6  # of the most activity: enough to claim a rise wholly
+SPLIT = 2  # A token and wide band holds this many cells each way.
+CELL = (FRAMES_PER_TOKEN // SPLIT, BANDS // WIDE_BANDS // SPLIT)  # frames and bands
+CHANNELS, WIDTH = 32, 64
+REACH = 2  # the most tokens by which a picture is out of sync
+FEWEST_TOKENS = 12  # Half a second cannot tell sync from chance.
+DOUBTFUL, SURE = 2.2, 2.7  # as `_certainty` counts
 
 
-def follow(power: Tensor, seen: movement.Movement, struck: bool) -> Tensor | None:
-    """The share of `power` `(frames, BANDS)` that goes with the picture, or None if none does.
+class Follower(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem = Conv(SPLIT**2 * PLANES + CURVES + 1, CHANNELS)
+        self.agreement = nn.Sequential(
+            nn.Linear(6 * (2 * REACH + 1), WIDTH), nn.SiLU(), nn.Linear(WIDTH, 2 * CHANNELS)
+        )
+        self.follows = nn.ModuleList(Follow(CHANNELS, WIDTH) for _ in range(2))
+        self.blocks = nn.ModuleList(Residual(CHANNELS, 2) for _ in range(2))
+        self.exchanges = nn.ModuleList(Exchange(CHANNELS, WIDTH, 0) for _ in range(2))
+        self.last = Residual(CHANNELS)
+        self.output = nn.Linear(CHANNELS, SPLIT**2)
 
-    Hits count only for a sound that may be `struck`: they would chop a voice that starts on one.
+    @classmethod
+    def load(cls, path: Path) -> "Follower":
+        follower = cls()
+        follower.load_state_dict(load_file(path))
+        return follower.eval()
+
+    def forward(self, cells: Tensor, curves: Tensor, named: Tensor) -> Tensor:
+        """Gains for `cells` of power, each `(batch, SPLIT * tokens, SPLIT * WIDE_BANDS)`.
+
+        `curves` is `(batch, tokens, CURVES)`. Where nothing goes with them, a sound that was
+        `named` `(batch,)` is kept, and any other is not.
+        """
+        heard = F.pixel_unshuffle(planes(cells).permute(0, 3, 1, 2), SPLIT).permute(0, 2, 3, 1)
+        told = torch.cat([3 * curves, named[:, None, None].expand_as(curves[..., :1])], -1)
+        x = self.stem(torch.cat([heard, told[:, :, None].expand(-1, -1, WIDE_BANDS, -1)], -1))
+        bands, whole = _fit(cells, curves)[..., : 2 * REACH + 1].flatten(2).split(WIDE_BANDS, 1)
+        agreement = self.agreement(torch.cat([bands, whole.expand_as(bands)], 2))
+        scale, shift = agreement[:, None].chunk(2, -1)
+        x, summary = F.silu(x) * (1 + scale) + shift, x.new_zeros(*x.shape[:2], WIDTH)
+        for follow, block, exchange in zip(self.follows, self.blocks, self.exchanges, strict=True):
+            x, summary = follow(x, summary, curves)
+            x, summary = exchange(block(x), summary)
+        logits = self.output(self.last(x)).float().permute(0, 3, 1, 2)
+        return F.pixel_shuffle(logits, SPLIT)[:, 0].sigmoid()
+
+    def gains(self, power: Tensor, curves: Tensor, *, named: bool) -> Tensor:
+        """For one sound's `power` `(frames, BANDS)`.
+
+        The network can be misled, so a named sound must also fit the picture beyond chance.
+        """
+        if len(curves) < FEWEST_TOKENS:
+            return torch.full_like(power, named)
+        cells = F.avg_pool2d(power[None], CELL)
+        gains = self(cells, curves[None], torch.tensor([named], device=power.device))
+        if named:
+            trust = (_certainty(_fit(cells, curves[None])) - DOUBTFUL) / (SURE - DOUBTFUL)
+            gains = 1 - (1 - gains) * trust.clamp(0, 1)
+        gains = gains.repeat_interleave(CELL[0], 1).repeat_interleave(CELL[1], 2)
+        return F.avg_pool2d(gains, (1, 5), 1, (0, 2), count_include_pad=False)[0]
+
+
+def _fit(cells: Tensor, curves: Tensor) -> Tensor:
+    """How well the picture fits each wide band, and last the whole sound, when slid by any amount.
+
+    It is `(batch, WIDE_BANDS + 1, 3, tokens)`, and in sync at `REACH`. The three compare rises with
+    hits, loudness with activity, and those two again without their slow swells.
     """
+
+    def quick(values: Tensor) -> Tensor:
+        return values - F.avg_pool1d(values.mT, 9, 1, 4, count_include_pad=False).mT
+
+    activity, hits, shown = curves.split(1, -1)
+    wide = F.avg_pool2d(cells, SPLIT)
+    wide = torch.cat([wide, wide.sum(2, keepdim=True)], 2)
+    loudness = (wide / (wide.mean(1, keepdim=True) + 1e-20)) ** 0.4
+    rise = (loudness - loudness.roll(1, 1).maximum(loudness.roll(2, 1))).clamp(min=0)
+    fits = []
+    for heard, seen in ((rise, hits), (loudness, activity), (quick(loudness), quick(activity))):
+        sound, picture = (torch.fft.rfft(standardise(x, shown).mT) for x in (heard, 4 * seen))
+        fits.append(torch.fft.irfft(sound * picture.conj(), curves.shape[1]))
+    return torch.stack(fits, 2).roll(REACH, 3) / (9 * shown.sum(1) + 1).sqrt()[..., None, None]
+
+
+def _certainty(fit: Tensor) -> Tensor:
+    """By how many deviations the whole sound fits better in sync than out of it."""
+    in_sync, chance = fit[:, -1, :, REACH - 1 : REACH + 2], fit[:, -1, :, 2 * REACH + 1 :]
+    return (in_sync.amax(2) / (chance.square().mean(2).sqrt() + 0.01)).amax(1)
+
+
+def by_token(seen: movement.Movement, tokens: int) -> Tensor:
+    """`(tokens, CURVES)`. Tokens are a little slower than frames, so each hit takes its nearest."""
+    centre = (FRAMES_PER_TOKEN - 1) / 2 / FRAMES_PER_TOKEN
+    frames_per_token = FRAMES_PER_TOKEN * HOP / RATE * movement.RATE
     count = len(seen.shown)
-    place = (torch.arange(len(power)) / FRAMES_PER_PICTURE).round().long().clamp(max=count - 1)
-    wide = power.unflatten(1, (WIDE_BANDS, -1)).sum(2) / (power.mean() + 1e-30)
-    level = torch.zeros(count, WIDE_BANDS).index_add(0, place, wide) + 1e-9
-    claim = _claim(level, seen, struck) if count > 3 * NEAREST_SHIFT else None
-    if claim is None:
-        return None
-    claim = torch.where(seen.shown, claim, 1)  # A gap says nothing against a sound.
-    shares, held = [torch.full((WIDE_BANDS,), 0.5)], level[0]
-    for now, claimed in zip(level, claim, strict=True):
-        shares.append(claimed + (shares[-1] - claimed) * (held / now).clamp(max=1))
-        held = HOLD * held.maximum(now)
-    share = torch.stack(shares[1:])[place]
-    share = F.avg_pool2d(share[None], 3, 1, 1, count_include_pad=False)[0]
-    return share.repeat_interleave(BANDS // WIDE_BANDS, 1)
-
-
-def _claim(level: Tensor, seen: movement.Movement, struck: bool) -> Tensor | None:
-    """For each frame, how far a rise of the sound then is the picture's."""
-    loudness = level.pow(0.3)
-    rise = (loudness - loudness.roll(2, 0).maximum(loudness.roll(3, 0))).clamp(min=0).sum(1)
-    rise = F.max_pool1d(rise[None], 3, 1, 1)[0].roll(-1)  # A hit is seen up to a frame out.
-    by_hits = _certainty(rise.argsort().argsort().float() ** 2, (seen.hits > 0).float()) * struck
-    by_activity = _certainty(_quick(loudness.sum(1)), _quick(seen.activity))
-    if max(by_hits, by_activity) < SURE:
-        return None
-    if by_activity > by_hits:
-        nearby = F.max_pool1d(seen.activity[None], 3, 1, 1)[0]
-        return (nearby / (ACTIVE * nearby.max())).clamp(max=1) ** 2
-    frames = torch.arange(len(level))
-    since = frames[:, None] - frames[seen.hits > 0]
-    return (SWELL ** (since - 2).clamp(min=0) * (since >= -1)).amax(1)
-
-
-def _quick(curve: Tensor) -> Tensor:
-    """Without its slow swells, which agree by chance too often."""
-    return curve - F.avg_pool1d(curve[None], 13, 1, 6, count_include_pad=False)[0]
-
-
-def _certainty(heard: Tensor, seen: Tensor) -> float:
-    """By how many deviations two curves agree better than they do out of sync."""
-    shifts = range(NEAREST_SHIFT, len(seen) - NEAREST_SHIFT)
-    chance = torch.stack([seen.roll(shift) for shift in shifts]) @ heard
-    return float((seen @ heard - chance.mean()) / (chance.std() + 1e-9))
+    frame = ((torch.arange(tokens) + centre) * frames_per_token).round().long().clamp(max=count - 1)
+    token = (torch.arange(count) / frames_per_token - centre).round().long().clamp(0, tokens - 1)
+    hits = torch.zeros(tokens).scatter_reduce(0, token, seen.hits, "amax")
+    shown = seen.shown[frame]
+    return torch.stack([seen.activity[frame], hits, shown], -1) * shown[:, None]

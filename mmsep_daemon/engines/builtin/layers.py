@@ -39,10 +39,6 @@ class Residual(nn.Module):
             y = F.silu(conv(y))
         return x + y
 
-    def outlets(self) -> list[nn.Module]:
-        """The parts whose weights, at zero, make the whole layer pass its input on unchanged."""
-        return [self.convs[-1].get_submodule("norm")]
-
 
 class Attention(nn.Module):
     """A pre-norm transformer layer on `(batch, tokens, width)`."""
@@ -66,9 +62,6 @@ class Attention(nn.Module):
         x = x + self.drop(self.out(heard))
         y: Tensor = x + self.drop(self.mlp(x))
         return y
-
-    def outlets(self) -> list[nn.Module]:
-        return [self.out, self.mlp[-1]]
 
 
 class BandAttention(Attention):
@@ -103,9 +96,6 @@ class Exchange(nn.Module):
         summary = summary + self.gather(x)
         summary = self.layers(summary + F.silu(self.position(summary.mT)).mT)
         return x + self.scatter(summary), summary
-
-    def outlets(self) -> list[nn.Module]:
-        return [self.gather[-1], self.position, self.scatter[-1]]
 
 
 class Rise(nn.Module):
@@ -146,11 +136,11 @@ class Follow(nn.Module):
     def forward(self, x: Tensor, summary: Tensor, movement: Tensor) -> tuple[Tensor, Tensor]:
         """`movement` is `(batch, tokens, CURVES)`. A row of zeros changes nothing."""
         activity, hits, shown = movement.unbind(-1)
-        swing = _standardise(activity, shown)
+        swing = standardise(activity, shown)
         curve = self.read(torch.stack([activity, 2 * hits, shown, swing], 1).to(x.dtype)).mT
-        probe = _standardise(self.probe(curve), shown[..., None])
+        probe = standardise(self.probe(curve), shown[..., None])
         heard = F.layer_norm(x, x.shape[-1:])
-        correlation = (_standardise(heard, shown[..., None, None]) * probe[:, :, None]).mean(1)
+        correlation = (standardise(heard, shown[..., None, None]) * probe[:, :, None]).mean(1)
         by_band = self.to_bands(self.likeness(4 * correlation.to(x.dtype)))
         any_shown = shown.amax(1)[:, None, None].to(x.dtype)
 
@@ -164,11 +154,8 @@ class Follow(nn.Module):
             summary + any_shown * change(summary, self.to_summary(curve)),
         )
 
-    def outlets(self) -> list[nn.Module]:
-        return [self.to_bands, self.to_moments, self.to_summary]
 
-
-def _standardise(values: Tensor, shown: Tensor) -> Tensor:
+def standardise(values: Tensor, shown: Tensor) -> Tensor:
     """To zero mean and about unit variance over the tokens that are shown; zero elsewhere."""
     count = shown.sum(1, keepdim=True).clamp(min=1)
     centred = (values - (values * shown).sum(1, keepdim=True) / count) * shown

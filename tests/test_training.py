@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from helpers import entry, noise, refused, separate, stems, write
 from mmsep_daemon.engines.builtin.checkpoint import Checkpoint
@@ -109,6 +110,22 @@ def test_a_run_resumes_and_its_weights_load_as_an_engine(clips, tmp_path):
     engine = BuiltinEngine(entry(separator=tmp_path / "separator.safetensors"), Pool(CPU))
     assert engine.network.config.sounds == tuple(known_sounds())
     assert stems(separate(write(tmp_path / "in.wav", noise(1, 9000)), engine))[0].any()
+
+
+@pytest.mark.parametrize("sighted", [False, True])
+def test_a_run_of_an_earlier_format_resumes_with_its_weights_and_progress(clips, tmp_path, sighted):
+    config = Config(tuple(known_sounds()), **SMALL, deep=sighted, sighted=sighted)
+    best, current, average = (Separator(config) for _ in range(3))
+    Checkpoint(best, 0.0).save(tmp_path / "separator.safetensors", {})
+    tensors = [torch.tensor(70.0), *current.state_dict().values(), *average.state_dict().values()]
+    state = {str(index): tensor for index, tensor in enumerate([*tensors, torch.zeros(9)])}
+    save_file(state | {"seconds": torch.tensor(59.5)}, tmp_path / "state.safetensors")
+    recipe = Recipe(1, 2, 8, 1e-9, compiled=False, rooms=0, validation_batches=4, validations=1)
+    train(clips, tmp_path, recipe, CPU)
+    resumed = load_file(tmp_path / "state.safetensors")
+    assert resumed["0"] > 70
+    for tensor in current.wanted_embedding, current.output.weight:
+        assert any(t.shape == tensor.shape and t.allclose(tensor) for t in resumed.values())
 
 
 def library(folder, *rows, header="path\tlabel\tfamily"):

@@ -135,12 +135,6 @@ def train(
     torch.manual_seed(recipe.seed)
     design = Config(tuple(known_sounds()), deep=device.type == "cuda", spots=True)
     network = earlier.network if earlier else Separator(design)
-    if state_file.exists() and not network.config.spots:
-        raise MmsepError(
-            Code.BAD_REQUEST,
-            f"{folder} holds a run of an older design. To go on from its weights, "
-            f"give --from {weights_file} and a new folder.",
-        )
     network = network.grown(recipe.dropout)
     sounds = {name: known_sounds()[name] for name in network.config.sounds}
     _check_families(clips, sounds)
@@ -220,9 +214,18 @@ def _suspend(trainer: Trainer, path: Path, seconds: float) -> None:
 
 def _resume(trainer: Trainer, path: Path) -> float:
     state = load_file(path)
-    for index, tensor in enumerate(trainer.state()):
-        tensor.copy_(state[str(index)])
-    return float(state["seconds"])
+    seconds = float(state.pop("seconds"))
+    saved = (state[str(index)] for index in range(len(state)))
+    if len(state) == len(trainer.state()):
+        for tensor, value in zip(trainer.state(), saved, strict=True):
+            tensor.copy_(value)
+    else:  # a run that wrote weights of format 1 or 2, whose optimiser must start afresh
+        trainer.steps.copy_(next(saved))
+        config = trainer.network.config
+        names = Separator(replace(config, spots=False, sighted=config.deep)).state_dict()
+        for network in trainer.network, trainer.average:
+            network.load_state_dict({name: next(saved) for name in names}, strict=False)
+    return seconds
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -88,7 +88,7 @@ def _seek(errors: Tensor, corners: Tensor, reach: float) -> tuple[Tensor, Tensor
     """How far each patch has come from its best match; the error there, and of staying still."""
     count, rows, columns = errors.shape
     errors, every = errors.flatten(1), torch.arange(count)
-    x, y = corners.long().T
+    x, y = corners.long().numpy().T
     still = errors[every, y * columns + x]
     # Of equal matches, as along an edge, the nearest wins. numpy is faster at both steps.
     distances = torch.from_numpy(_distances(rows, columns).numpy()[rows - 1 - y, columns - 1 - x])

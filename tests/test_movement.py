@@ -4,8 +4,10 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+import torch
 
 from films import Film, match
+from mmsep_daemon.engines.builtin import tracking
 from mmsep_daemon.engines.builtin.movement import RATE, watch
 from mmsep_daemon.pipeline.features import FeatureCache
 from mmsep_daemon.pipeline.timeline import Timeline
@@ -66,6 +68,15 @@ def test_the_camera_makes_no_hit_and_little_activity(see, camera):
 def test_a_flash_is_a_hit_but_a_cut_to_white_is_not(see):
     flash = flashing(1)
     assert times(see(lambda time: flash(time) if time < 2 else flat(255))) == [1]
+
+
+def test_a_glint_in_a_corner_that_only_one_patch_covers_has_no_speed():
+    before = torch.zeros(tracking.HEIGHT, tracking.WIDTH)
+    after = before.clone()
+    after[:3, :3] = 1
+    measures = tracking.measure(before, after)
+    assert measures[tracking.AREA] == pytest.approx(9 / before.numel())
+    assert not measures[: tracking.DIRECTIONS].any()
 
 
 def test_activity_is_high_only_while_the_subject_moves(see):

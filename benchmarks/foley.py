@@ -27,7 +27,7 @@ from mmsep_clients import Client
 from mmsep_daemon.engines.builtin.foley import mel
 from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS, offered
 from mmsep_daemon.training.foley.judge import CROP, NAMES, Judge, hear
-from mmsep_daemon.training.tapes import read_clips, validation_groups
+from mmsep_daemon.training.library import read_clips, validation_groups
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from films import ACTIONS, CAMERAS, Film, gap_depths, match, onsets

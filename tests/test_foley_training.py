@@ -14,7 +14,7 @@ from mmsep_daemon.training.foley import main
 from mmsep_daemon.training.foley.bank import Bank
 from mmsep_daemon.training.foley.scenes import Planner, realise
 from mmsep_daemon.training.foley.trainer import Trainer
-from mmsep_daemon.training.tapes import read_clips
+from mmsep_daemon.training.library import read_clips
 
 CPU = torch.device("cpu")
 

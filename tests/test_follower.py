@@ -36,6 +36,14 @@ def test_it_keeps_the_band_that_goes_with_the_picture(follower, named, level):
     assert left[:, 64:].sum() < 0.2 * power[:, 64:].sum()
 
 
+def test_a_named_sound_is_kept_whole_where_the_picture_has_a_gap(follower):
+    power, curves = two_bands_that_take_turns()
+    curves[140:] = 0
+    gains = follower.gains(power, curves, named=True)
+    assert gains[: 4 * 140].min() < 0.3
+    assert gains[4 * 140 :].min() == 1
+
+
 @pytest.mark.parametrize("tokens", [1, 4, 12, 188])
 def test_silence_and_short_sounds_give_gains(follower, tokens):
     gains = follower.gains(torch.zeros(4 * tokens, 256), torch.rand(tokens, 3), named=True)

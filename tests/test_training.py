@@ -17,10 +17,11 @@ from mmsep_daemon.engines.builtin.network import Config, Separator
 from mmsep_daemon.engines.builtin.sounds import known_sounds
 from mmsep_daemon.engines.pool import Pool
 from mmsep_daemon.training import follower
+from mmsep_daemon.training.library import read_clips, validation_groups
 from mmsep_daemon.training.mixer import Mixer
 from mmsep_daemon.training.objective import Exam
 from mmsep_daemon.training.separator import Recipe, Trainer, main, train
-from mmsep_daemon.training.tapes import read_clips, record_tapes, validation_groups
+from mmsep_daemon.training.tapes import record_tapes
 
 CPU = torch.device("cpu")
 LABELS = {"man speaking": ("speech", 200), "singing": ("music", 700), "siren": ("alarm", 2500)}
@@ -55,6 +56,18 @@ def test_only_the_train_split_is_read_and_a_damaged_file_is_named(clips, caplog)
     assert len(record_tapes(clips)) == 30
     assert "damaged.wav" in caplog.text
     assert {group[:-1] for group in validation_groups(clips)} == set(LABELS)
+
+
+def test_a_manifest_as_people_save_it_lists_the_same_clips(tmp_path):
+    def read(text):
+        (tmp_path / "manifest.tsv").write_text(text)
+        return read_clips([tmp_path])
+
+    clean = read("path\tlabel\tfamily\tsplit\nfx/a.wav\train\tnature\ttrain\n")
+    assert len(clean) == 1
+    assert clean == read(
+        "Our library\n\nLabel;Path;Family;Split\nRain; fx/a.wav;Nature;Train\n;;;\nx;b.wav;y;Test\n"
+    )
 
 
 def test_a_batch_adds_up_and_obeys_its_queries(tapes):

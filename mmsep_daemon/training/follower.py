@@ -22,9 +22,10 @@ from mmsep_daemon.engines.builtin.sounds import known_sounds
 from mmsep_daemon.engines.device import choose_device, has_bfloat16
 from mmsep_daemon.training.curves import imagine_movement
 from mmsep_daemon.training.dice import Dice
+from mmsep_daemon.training.library import read_clips
 from mmsep_daemon.training.mixer import Mixer
 from mmsep_daemon.training.muon import Muon
-from mmsep_daemon.training.tapes import hold_out, read_clips, record_tapes
+from mmsep_daemon.training.tapes import hold_out, record_tapes
 from mmsep_protocol.console import Parser
 from mmsep_protocol.errors import Code, MmsepError
 

@@ -25,11 +25,12 @@ from mmsep_daemon.engines.builtin.network import FRAMES_PER_TOKEN, Config, Separ
 from mmsep_daemon.engines.builtin.sounds import known_sounds
 from mmsep_daemon.engines.catalogue import BUILTIN_WEIGHTS
 from mmsep_daemon.engines.device import choose_device, has_bfloat16
+from mmsep_daemon.training.library import Clip, read_clips
 from mmsep_daemon.training.mixer import Batch, Mixer
 from mmsep_daemon.training.muon import Muon
 from mmsep_daemon.training.objective import Exam, loss
 from mmsep_daemon.training.stepping import capture, update_average
-from mmsep_daemon.training.tapes import Clip, hold_out, read_clips, record_tapes
+from mmsep_daemon.training.tapes import hold_out, record_tapes
 from mmsep_protocol.console import Parser, run_command
 from mmsep_protocol.errors import Code, MmsepError
 

@@ -3,8 +3,6 @@
 A tape holds clips of one label and one group (a recording or a speaker), with short gaps.
 """
 
-import csv
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,22 +17,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mmsep_daemon.engines.builtin.bands import RATE
+from mmsep_daemon.training.library import Clip, validation_groups
 from mmsep_protocol.errors import Code, MmsepError
 
 TAPE_FRAMES = 15 * RATE
-VALIDATION_SHARE = 16  # one group in this many
-FEWEST_GROUPS_TO_VALIDATE = 10
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Clip:
-    path: Path
-    label: str
-    family: str
-    group: str
-    source_rate: int
 
 
 @dataclass(frozen=True)
@@ -45,65 +33,6 @@ class Tape:
     group: str
     seconds: float  # of different sound in the whole group
     bandwidth_hz: float
-
-
-def read_clips(folders: Sequence[Path]) -> list[Clip]:
-    """The `train` rows of each folder's `manifest.tsv`. No other split is ever opened."""
-    clips = []
-    for folder in folders:
-        manifest = folder / "manifest.tsv"
-        try:
-            with manifest.open(encoding="utf-8-sig", newline="") as file:
-                rows = list(csv.DictReader(file, delimiter="\t"))
-        except (OSError, UnicodeError, csv.Error) as error:
-            raise MmsepError(
-                Code.BAD_REQUEST,
-                f"{manifest} cannot be read: {error}. Save the library's list there as "
-                "tab-separated UTF-8, with the columns path, label and family.",
-            ) from error
-        clips += [
-            _clip(row, manifest, number)
-            for number, row in enumerate(rows, 2)
-            if any(row.values()) and (row.get("split") or "train").strip() == "train"
-        ]
-    return clips
-
-
-def _clip(row: dict[str, str], manifest: Path, number: int) -> Clip:
-    path, label, family, group, rate = (
-        (row.get(column) or "").strip()
-        for column in ("path", "label", "family", "group", "source_rate")
-    )
-    if not (path and label and family) or (rate and not (rate.isdecimal() and int(rate) >= 1000)):
-        raise MmsepError(
-            Code.BAD_REQUEST,
-            f"Row {number} of {manifest} needs a path, a label and a family, in tab-separated "
-            "columns with those names. Any source_rate must be a whole number of hertz.",
-        )
-    file = manifest.parent / path
-    return Clip(file, label.lower(), family.lower(), group or str(file), int(rate or _rate(file)))
-
-
-def _rate(path: Path) -> int:
-    import soundfile
-
-    try:
-        return int(soundfile.info(path).samplerate)
-    except soundfile.LibsndfileError:
-        return RATE  # It is named and skipped when it is decoded.
-
-
-def validation_groups(clips: Sequence[Clip], fewest: int = FEWEST_GROUPS_TO_VALIDATE) -> set[str]:
-    """Some groups of each label that can spare them, chosen by a hash of their names."""
-    groups = defaultdict(set)
-    for clip in clips:
-        groups[clip.label].add(clip.group)
-    chosen = set()
-    for names in groups.values():
-        if len(names) >= fewest:
-            ranked = sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())
-            chosen.update(ranked[: max(1, len(ranked) // VALIDATION_SHARE)])
-    return chosen
 
 
 def hold_out(clips: Sequence[Clip], tapes: list[Tape]) -> tuple[list[Tape], list[Tape]]:

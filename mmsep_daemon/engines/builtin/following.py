@@ -80,7 +80,8 @@ class Follower(nn.Module):
         gains = self(cells, curves[None], torch.tensor([named], device=power.device))
         if named:
             trust = (_certainty(_fit(cells, curves[None])) - DOUBTFUL) / (SURE - DOUBTFUL)
-            gains = 1 - (1 - gains) * trust.clamp(0, 1)
+            shown = curves[:, -1:].repeat_interleave(SPLIT, 0)  # A gap says nothing against it.
+            gains = 1 - (1 - gains) * trust.clamp(0, 1) * shown
         gains = gains.repeat_interleave(CELL[0], 1).repeat_interleave(CELL[1], 2)
         return F.avg_pool2d(gains, (1, 5), 1, (0, 2), count_include_pad=False)[0]
 

@@ -29,7 +29,8 @@ from mmsep_daemon.engines.builtin.foley.mel import (
 from mmsep_daemon.engines.builtin.foley.sketch import KNOTS, knot_weights, transpose
 from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS
 from mmsep_daemon.training.foley import cuts
-from mmsep_daemon.training.tapes import Clip, decode
+from mmsep_daemon.training.library import Clip
+from mmsep_daemon.training.tapes import decode
 
 FASTEST = 1.14
 SHORTEST_BED = 3 * FRAME_RATE

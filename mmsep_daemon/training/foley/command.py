@@ -22,7 +22,7 @@ from mmsep_daemon.engines.device import choose_device
 from mmsep_daemon.training.foley.bank import Bank
 from mmsep_daemon.training.foley.scenes import Planner
 from mmsep_daemon.training.foley.trainer import Trainer
-from mmsep_daemon.training.tapes import Clip, read_clips, validation_groups
+from mmsep_daemon.training.library import Clip, read_clips, validation_groups
 from mmsep_protocol.console import Parser
 
 WARMUP_STEPS = 150

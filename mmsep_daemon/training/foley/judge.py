@@ -17,7 +17,8 @@ from torch.nn import functional as F
 from mmsep_daemon.engines.builtin.foley.mel import band_power
 from mmsep_daemon.engines.builtin.foley.sounds import SOUNDS
 from mmsep_daemon.engines.device import choose_device
-from mmsep_daemon.training.tapes import Clip, decode, read_clips, validation_groups
+from mmsep_daemon.training.library import Clip, read_clips, validation_groups
+from mmsep_daemon.training.tapes import decode
 
 NAMES = tuple(SOUNDS)
 HEARD_BANDS = 84  # up to 7.2 kHz, since a third of the recordings have nothing above 8

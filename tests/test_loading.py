@@ -79,7 +79,8 @@ def test_a_half_precision_copy_with_the_references_extra_keys_loads(files, tmp_p
     extra = {key: torch.ones(3) for key in ("t_embed.freqs", "latent_rot", "clip_rot")}
     save_file(state | extra, path := tmp_path / "half.safetensors")
     before = torch.get_rng_state()
-    loaded = Transformer.load(Weights.read(path), CPU, torch.float32).state_dict()
+    weights = Weights.read(path)
+    loaded = weights.fill(Transformer.fitting(weights), CPU, torch.float32).state_dict()
     assert torch.equal(before, torch.get_rng_state())  # nothing was initialised
     assert all(torch.equal(loaded[key], tensor.float()) for key, tensor in state.items())
 

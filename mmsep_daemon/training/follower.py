@@ -52,7 +52,11 @@ class Lesson(NamedTuple):
 def analyse(mixer: Mixer, count: int) -> Tensor:
     """Cells of power `(count, 2, ...)` of pairs of sounds with one label, each at unit level."""
     pairs = [F.avg_pool2d(mixer.twins(4, FRAMES), CELL) for _ in range(0, count, 4)]
-    return F.normalize(torch.cat(pairs), 1, (2, 3))
+    return _at_unit_level(torch.cat(pairs))
+
+
+def _at_unit_level(cells: Tensor) -> Tensor:
+    return F.normalize(cells.flatten(-2), 1, -1).view_as(cells)
 
 
 def strike(cells: Tensor, dice: Dice) -> Tensor:
@@ -66,7 +70,7 @@ def strike(cells: Tensor, dice: Dice) -> Tensor:
     swell = (force * (age + 1).clamp(0, 1) ** 3 * (-age.clamp(min=0) / life).exp()).sum(2, True)
     swell = swell + 10 ** dice.between(-8, -2.5, size, 1, 1)
     tone = F.normalize(cells.sum(1, keepdim=True), 1, 2) ** (0.7 + 3 * dice.rand(size, 1, 1) ** 3)
-    impacts = F.normalize(swell * tone * 2 ** dice.bell(*cells.shape), 1, (1, 2))
+    impacts = _at_unit_level(swell * tone * 2 ** dice.bell(*cells.shape))
     return impacts * cells.sum((1, 2), keepdim=True)
 
 
@@ -136,7 +140,7 @@ def train(twins: Tensor, held_out: Tensor, steps: int) -> Follower:
         ):
             gains = answer(follower.train(), lesson)
         follower.zero_grad()
-        error_db(gains, lesson).mean().backward()  # type: ignore[no-untyped-call]
+        error_db(gains, lesson).mean().backward()
         torch.nn.utils.clip_grad_norm_(follower.parameters(), 5)
         optimiser.step()
         if step % 500 == 0 or step == steps:

@@ -40,7 +40,7 @@ def _spotting(spots: Tensor, batch: Batch) -> Tensor:
     """The error in each sound's share of each place. A mask teaches one sound; this teaches all."""
     power = batch.coarse.sum(3, keepdim=True) + 1e-12
     shares = (batch.coarse / power) @ batch.member[:, None].float()
-    weight = F.normalize(power.sqrt(), 1, (1, 2)) * batch.taught
+    weight = power.sqrt() / power.sqrt().sum((1, 2), keepdim=True) * batch.taught
     return F.binary_cross_entropy_with_logits(spots, shares.clamp(max=1), weight, reduction="sum")
 
 

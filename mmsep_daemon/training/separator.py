@@ -50,6 +50,7 @@ class Recipe:
     frames: int = 640  # 6.8 s
     rate: float = 1.8e-3
     dropout: float = 0.1
+    variety: float = 1.0  # how far pitch, tempo and tone are changed at the start
     compiled: bool = True  # On a CPU this needs a C++ compiler.
     graph: bool = True  # On CUDA, each step is replayed as one graph.
     rooms: int = 3  # reverberant copies of the training set, each as large as it
@@ -59,7 +60,11 @@ class Recipe:
 
     def __post_init__(self) -> None:
         counts = (self.minutes, self.batch, self.rate, self.validation_batches, self.validations)
-        if min(counts) <= 0 or self.rooms < 0 or not 0 <= self.dropout < 1:
+        if (
+            min(counts) <= 0
+            or self.rooms < 0
+            or not (0 <= self.dropout < 1 and 0 <= self.variety <= 2)
+        ):
             raise MmsepError(Code.BAD_REQUEST, f"A number is out of range in {self}.")
         if self.frames < 2 * FRAMES_PER_TOKEN or self.frames % FRAMES_PER_TOKEN:
             raise MmsepError(
@@ -169,7 +174,7 @@ def train(
             warmth = min(1, int(trainer.steps) / WARMUP_STEPS)
             fall = min(1, (1 - seconds / budget) / (1 - HOLD))
             trainer.optimiser.rate.fill_(recipe.rate * warmth * fall)
-            mixer.daring.fill_((1 + fall) / 2)
+            mixer.daring.fill_(recipe.variety * (1 + fall) / 2)
             trainer.step()
         if not trainer.mean_loss.isfinite():
             raise MmsepError(

@@ -188,7 +188,8 @@ def test_conformance_trajectory(load, compare, case):
 
 
 def test_conformance_tiny_sep_loss(files, dtype, compare):
-    network = Transformer.load(Weights.read(files("tiny_sep")), DEVICE, torch.float32)
+    weights = Weights.read(files("tiny_sep"))
+    network = weights.fill(Transformer.fitting(weights), DEVICE, torch.float32)
     trained = [weight.requires_grad_() for weight in fine_tuned(network)]
     inputs = flow_inputs("tiny_sep_loss", LENGTHS["8s"], 4)
     target, epsilon = (

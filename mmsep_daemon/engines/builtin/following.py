@@ -105,7 +105,8 @@ def _fit(cells: Tensor, curves: Tensor) -> Tensor:
     for heard, seen in ((rise, hits), (loudness, activity), (quick(loudness), quick(activity))):
         sound, picture = (torch.fft.rfft(standardise(x, shown).mT) for x in (heard, 4 * seen))
         fits.append(torch.fft.irfft(sound * picture.conj(), curves.shape[1]))
-    return torch.stack(fits, 2).roll(REACH, 3) / (9 * shown.sum(1) + 1).sqrt()[..., None, None]
+    scale: Tensor = (9 * shown.sum(1) + 1).sqrt()[..., None, None]
+    return torch.stack(fits, 2).roll(REACH, 3) / scale
 
 
 def _certainty(fit: Tensor) -> Tensor:

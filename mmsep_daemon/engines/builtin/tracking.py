@@ -1,5 +1,6 @@
 """Measures what changed from one small frame to the next, once the camera's move is taken out."""
 
+import math
 from functools import cache
 
 import torch
@@ -67,7 +68,8 @@ def _distances(rows: int, columns: int) -> Tensor:
 
 def _spread(patches: Tensor) -> Tensor:
     """The standard deviation of each. `Tensor.std` is far slower."""
-    return (patches - patches.mean(-1, keepdim=True)).norm(dim=-1) / (PATCH**2 - 1) ** 0.5
+    size: Tensor = (patches - patches.mean(-1, keepdim=True)).norm(dim=-1)
+    return size / math.sqrt(PATCH**2 - 1)
 
 
 def _errors(frame: Tensor, patches: Tensor, weights: Tensor | None = None) -> Tensor:

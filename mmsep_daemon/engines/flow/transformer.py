@@ -20,6 +20,7 @@ from mmsep_daemon.engines.flow.layers import (
     attend,
     rotation,
 )
+from mmsep_daemon.engines.flow.winograd import use_winograd
 from mmsep_daemon.engines.weights import Weights
 
 SYNC_PERIOD = 8  # tokens of one Synchformer segment
@@ -161,7 +162,11 @@ class Transformer(nn.Module):
 
     @classmethod
     def load(cls, weights: Weights, device: torch.device, dtype: torch.dtype) -> "Transformer":
-        return weights.fill(cls.fitting(weights), device, dtype)
+        """For inference only."""
+        network = weights.fill(cls.fitting(weights), device, dtype)
+        if device.type == "cpu":
+            use_winograd(network)
+        return network
 
     def normalise(self, latent: Tensor) -> Tensor:
         return (latent - self.latent_mean) / self.latent_std

@@ -13,6 +13,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from mmsep_daemon.engines.flow import winograd
 from mmsep_daemon.engines.flow.transformer import Config, Transformer
 from mmsep_daemon.engines.interface import Check
 from mmsep_daemon.engines.mmaudio import clip, synchformer, vae
@@ -61,7 +62,8 @@ class Parts:
         path = self.files[FILE_OF[kind]]
         if kind not in self._sizes:
             values = sum(p.numel() for p in kind.fitting(Weights.read(path)).parameters())
-            self._sizes[kind] = values * self.pool.dtype.itemsize
+            growth = winograd.GROWTH if kind is Transformer and self.device.type == "cpu" else 1
+            self._sizes[kind] = round(values * growth) * self.pool.dtype.itemsize
         return self.pool.get(
             self._model,
             self.identity(kind),

@@ -43,3 +43,11 @@ def long_wav(tmp_path_factory):
 
     path = tmp_path_factory.mktemp("long") / "long.wav"
     return write(path, noise(1, 30 * 60 * 8000), 8000, "PCM_16")
+
+
+@pytest.fixture(params=["cuda", "mps"])
+def gpu(request, monkeypatch):
+    """A pretended one, for use inside `with gpu`."""
+    from pretend_gpu import PretendGpu
+
+    return PretendGpu(request.param).stand_in(monkeypatch)

@@ -97,3 +97,13 @@ def test_the_command_writes_weights_that_load_and_resumes(corpus, tmp_path, capl
     with caplog.at_level("INFO"):
         main([*command, "--speeds=1"])
     assert f"Training from step {steps:.0f}" in caplog.text
+
+
+def test_it_trains_by_a_gpus_rules(gpu, corpus, tmp_path):
+    small = "--width 64 --blocks 1 --channels 8 --batch 2 --frames 32 --speeds 1 --no-compiled"
+    with gpu:
+        main([str(corpus), "-o", str(tmp_path), "--minutes", "0.01", *small.split()])
+    assert gpu.calls > 100
+    assert bool(gpu.recordings) == (gpu.device.type == "cuda")
+    network = checkpoint.read_network(tmp_path / "generator.safetensors")
+    assert all(weight.isfinite().all() for weight in network.parameters())

@@ -322,3 +322,13 @@ runpy.run_module("mmsep_daemon.training", run_name="__main__")
 def test_a_kind_must_be_named():
     (refusal,) = lines(mmsep("train", "everything", "--json"))
     assert all(kind in refusal["error"]["message"] for kind in ("mmaudiosep", "separator", "foley"))
+
+
+def test_a_run_keeps_a_gpus_rules_and_ends_as_on_the_cpu(gpu, first, tmp_path, monkeypatch):
+    with gpu:
+        train(*first.data, "-o", tmp_path / "there", *BRIEF)
+    assert gpu.calls > 100
+    monkeypatch.setattr("mmsep_daemon.training.paper.team.choose_device", lambda: CPU)
+    train(*first.data, "-o", tmp_path / "here", *BRIEF)
+    there, here = weights(tmp_path / "there"), weights(tmp_path / "here")
+    torch.testing.assert_close(there, here, rtol=0, atol=1e-4)

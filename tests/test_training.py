@@ -210,3 +210,21 @@ def test_training_and_the_engine_import_without_media_libraries():
         "import mmsep_daemon.engines.builtin.engine"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_separator_trains_and_resumes_by_a_gpus_rules(gpu, clips, tmp_path):
+    for minutes in 0.001, 0.05:
+        recipe = Recipe(minutes, 2, 8, compiled=False, rooms=1, validation_batches=2, validations=1)
+        with gpu:
+            train(clips[:2] + clips[10:12], tmp_path, recipe, gpu.device)
+    cuda = gpu.device.type == "cuda"
+    assert Checkpoint.load(tmp_path / "separator.safetensors").network.config.deep == cuda
+    assert bool(gpu.recordings) == cuda
+
+
+def test_the_follower_trains_by_a_gpus_rules(gpu, clips, tmp_path):
+    with gpu:
+        brief = "--steps", "1", "--pairs", "4"
+        follower.main([str(clips[0].path.parent), "-o", str(tmp_path / "out"), *brief])
+    assert gpu.calls > 100
+    assert Follower.load(tmp_path / "out").output.weight.isfinite().all()

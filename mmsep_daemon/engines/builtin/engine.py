@@ -113,9 +113,6 @@ class BuiltinRun:
             named = sound != WHATEVER_MOVES
             if not named and curves is None:
                 return torch.zeros_like(power)
-            if curves is not None and not sighted:
-                gains = find(sound, unwanted) if named else torch.ones_like(power)
-                return gains * engine.follower.gains(gains**2 * power, curves, named=named)
             index = (*sounds, WHATEVER_MOVES).index(sound)
             wanted = torch.tensor([[index]], device=engine.device)
             ruled_out = torch.tensor([[[s in unwanted for s in sounds]]], device=engine.device)
@@ -123,13 +120,20 @@ class BuiltinRun:
             gains = engine.network.mask(scene, wanted, ruled_out, shown)[0, 0]
             return gains * gate[index] if named else gains
 
+        def follow(sound: str, unwanted: Sequence[str]) -> Tensor:
+            if curves is None or sighted:
+                return find(sound, unwanted, curves)
+            named = sound != WHATEVER_MOVES
+            gains = find(sound, unwanted) if named else torch.ones_like(power)
+            return gains * engine.follower.gains(gains**2 * power, curves, named=named)
+
         @cache  # Every query of a job has the same negative.
         def room_left_by(sound: str) -> Tensor:
             return 1 - find(sound)
 
         def find_without(sound: str, unwanted: Sequence[str]) -> Tensor:
             """Alone, the network leaves too much of the birds in "animals, not birds"."""
-            gains = find(sound, unwanted, curves)
+            gains = follow(sound, unwanted)
             for other in unwanted:
                 if sound == WHATEVER_MOVES or breadth(other) < breadth(sound):
                     gains = gains.minimum(room_left_by(other))

@@ -87,16 +87,23 @@ def test_the_weights_know_the_listed_sounds():
 
 
 def knocks(times, hertz):
-    since = np.arange(8 * RATE)[:, None] / RATE - times
-    ring = np.sin(2 * np.pi * hertz * since) + 0.5 * np.sin(2 * np.pi * 2.7 * hertz * since)
-    return 0.3 * (ring * np.exp(-40 * since.clip(0)) * (since > 0)).sum(1)
+    """A panel with many modes, of which the high ones die first. One or two would be a drip."""
+    rng, since = np.random.default_rng(hertz), np.arange(RATE // 3) / RATE
+    modes = hertz * 2 ** rng.uniform(-1, 4, (200, 1))
+    rings = np.sin(2 * np.pi * modes * since + rng.uniform(0, 7, modes.shape))
+    knock = (rings * np.exp(-(25 + modes / 30) * since) / (1 + (modes / 700) ** 2)).sum(0)
+    sound = np.zeros(8 * RATE)
+    for time in times:
+        sound[round(time * RATE) :][: len(knock)] += knock / 60
+    return sound
 
 
 def test_a_picture_picks_the_knocks_it_shows_and_an_unrelated_one_does_nothing(find, tmp_path):
     seen = knocks([0.6, 1.5, 2.2, 3.4, 4.1, 5.3, 6.0, 7.2], 180)
     mixture = seen + knocks([1.0, 1.85, 2.8, 3.75, 4.7, 5.65, 6.6, 7.6], 200)
     video = write_video(tmp_path / "ball.mp4", strikes(seen), 8, fps=24)
-    by_text = si_sdr(find(mixture, "knocking")[0], seen)
+    both = find(mixture, "knocking")[0]
+    assert np.std(both - mixture) < 0.2 * mixture.std()
     for query in ("knocking", ()):
-        assert si_sdr(find(mixture, query, video=video)[0], seen) > by_text + 6
+        assert si_sdr(find(mixture, query, video=video)[0], seen) > si_sdr(both, seen) + 6
     assert np.array_equal(find(SCENE, video=video), find(SCENE))

@@ -3,8 +3,7 @@
     python benchmarks/paper.py FOLDER VIDEO... [--mmaudiosep CHECKOUT] [--audiosep CHECKOUT]
 
 The videos have sound, and are laid end to end: 20 s in all, and over 8 s in the first. FOLDER keeps
-the seeded weights and a daemon's home, 22 GB, and gets a plot.
- The machine must be otherwise idle.
+the seeded weights and a daemon's home, 22 GB, and gets a plot. The machine must be otherwise idle.
 """
 
 import argparse

@@ -69,6 +69,13 @@ def test_wordings_cover_the_sounds_and_do_not_collide(lexicon):
         ("M&E", ["music", "effects"], []),
         ("footsteps on gravel", ["footsteps"], []),
         ("dog barking over the dialogue", ["dog barking"], []),
+        ("rain drumming on a tin roof", ["rain"], []),
+        ("he sneezes twice", ["sneeze"], []),
+        ("my husband snores all night", ["snoring"], []),
+        ("a maid vacuuming the hallway", ["vacuum cleaner"], []),
+        ("police banging at the door", ["door knock"], []),
+        ("exhausted panting", ["breathing"], []),
+        ("a train pulling away, but not the ravens arguing", ["train"], ["crow cawing"]),
         ("noise from the fridge", ["machine hum"], []),
         ("noise in the dialogue", ["effects"], []),
         ("animals except dogs", ["animals"], ["dog barking"]),
@@ -89,6 +96,7 @@ def test_reads(lexicon, text, sounds, ruled_out):
     [
         *["", " , ", "the", "loud", "asdfgh", "собака", "\0", "\ud800", "rain " * 200],
         *["quarterly tax report", "purple", "spaceship laser", "zipper", "dolphin clicks"],
+        *["fire extinguisher", "a robot walking home", "woman knitting", "a shawm over the rain"],
         *["rain and \N{TRUMPET}", "rain wind", "speech without", "dog without dog"],
     ],
     ids=lambda text: ascii(text[:20]),
@@ -137,7 +145,7 @@ def test_held_out_rates(lexicon):
     unknown = " ".join(HELD_OUT_UNKNOWN.split()).split("; ")
     refused = sum(not wanted(lexicon, text) for text in unknown)
     print(f"known: {dict(outcomes)}; unknown: {refused} of {len(unknown)} refused")
-    assert outcomes["right"] >= 0.83 * outcomes.total()
+    assert outcomes["right"] >= 0.9 * outcomes.total()
     assert outcomes["wrong"] <= 0.05 * outcomes.total()
     assert refused >= 0.9 * len(unknown)
 

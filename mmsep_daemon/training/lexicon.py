@@ -18,7 +18,8 @@ import torch
 from numpy.typing import NDArray
 from safetensors.numpy import save_file
 
-from mmsep_daemon.engines.builtin.lexicon import FOLDER, FORMAT, stem, tokenise
+from mmsep_daemon.engines.builtin.english import stem, tokenise
+from mmsep_daemon.engines.builtin.lexicon import FOLDER, FORMAT
 from mmsep_daemon.engines.builtin.sounds import known_sounds
 
 TEACHER = "sentence-transformers/all-MiniLM-L6-v2"

@@ -1,18 +1,16 @@
 """Turns an editor's own words into the sounds that the built-in separator knows.
 
 A query is cut into the parts that it lists. Each part is compared, word by word, with the wordings
-in `wordings.toml`; static word vectors say how alike two different words are. A part is refused
-when no wording is close, or when the closest is one of a sound that the separator does not know.
+in `wordings.toml`; static word vectors say how alike two different words are. A part that is close
+to none may still hold one, as a sentence does. It is refused when it does not, or when the wording
+is one of a sound that the separator does not know.
 """
 
 from __future__ import annotations
 
-import re
 import tomllib
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from string import ascii_lowercase
@@ -22,6 +20,16 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
+from mmsep_daemon.engines.builtin.english import (
+    AFFIRMING,
+    LISTING,
+    NEGATING,
+    PLACING,
+    is_modifier,
+    plain,
+    stem,
+    tokenise,
+)
 from mmsep_daemon.engines.builtin.sounds import known_sounds
 from mmsep_protocol.errors import Code, MmsepError
 
@@ -33,6 +41,8 @@ MAX_QUERY_CHARACTERS = 500
 _ACCEPT = 0.6  # the least score that is understood
 _CERTAIN = 0.85  # the least score that overrides the query's grammar
 _MARGIN = 0.03  # the least lead over the closest wording to refuse
+
+_LONGEST_WORDING = 4  # in words
 
 # How alike two words are, from 0 to 1.
 _COSINES = (0.1, 0.85)  # of unrelated words, and of synonyms
@@ -46,28 +56,6 @@ _MODIFIER_WEIGHT = 0.6
 _DESCRIPTION_WEIGHT = 0.5  # a modifier that no wording uses
 _WEAK_WEIGHT = 0.15
 _WEAK_IN_WORDING = 0.3  # enough that "pink" falls short of "pink noise"
-
-_LISTING = frozenset({",", "and", "or", "plus", "with", "then", "also", "while", "keep"})
-_NEGATING = frozenset({
-    "except", "excluding", "exclude", "without", "not", "no", "non", "minus", "remove", "mute",
-    "delete", "eliminate", "suppress", "reduce", "ignore", "but",
-})  # fmt: skip
-_AFFIRMING = frozenset({"keep", "only", "just"})
-_PLACING = frozenset({
-    "on", "onto", "in", "into", "inside", "at", "over", "under", "underneath", "beneath", "behind",
-    "from", "through", "across", "against", "among", "during", "near", "outside",
-})  # fmt: skip
-_IDIOMS = (
-    (re.compile(r"\b(?:nothing|none) (?:but|except)\b"), "only"),
-    (re.compile(r"\b(?:(?:apart|aside) from|(?:other|rather) than|instead of|w/o)\b"), "except"),
-    (re.compile(r"\b(?:get rid of|(?:take|cut|filter|leave) out|do(?: not|n't) \w+)\b"), "remove"),
-    (re.compile(r"\bas well as\b|&"), " and "),
-    (re.compile(r"(?:^|(?<=\s))-(?=\w)"), " minus "),
-    (re.compile(r"[;+/\n]"), ","),
-)
-_TOKEN = re.compile(r"\d+|[^\W\d_]+|,|[\u2600-\u27bf\U0001f000-\U0001faff]")
-_INFLECTED = re.compile(r"(.*[aeiouy].*)(?:ing|(?<!e)ed)")
-_SHORT_SYLLABLE = re.compile(r"[^aeiou]*[aeiou][^aeiouwxy]")
 
 
 @dataclass(frozen=True)
@@ -83,6 +71,7 @@ class _Sense:
     """What a set of wordings means. One to refuse has no sounds, but may have one to offer."""
 
     sounds: tuple[str, ...]
+    spellings: frozenset[str]
     offer: str | None = None
 
 
@@ -100,28 +89,10 @@ class _Part:
     words: list[str]
 
 
-def tokenise(text: str) -> list[str]:
-    """The words, numbers, commas and emoji of `text`, in lower case and without accents."""
-    text = unicodedata.normalize("NFKD", text).casefold().replace("_", " ")
-    text = re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", text)
-    return _TOKEN.findall(text)
-
-
-@lru_cache(maxsize=4096)
-def stem(word: str) -> str:
-    """One spelling for a word's plural, -ing and -ed forms, after Porter's first step."""
-    if len(word) > 4 and word.endswith(("ies", "ied")):
-        return word[:-3] + "y"
-    if len(word) > 3 and word.endswith("s") and not word.endswith(("ss", "us", "is")):
-        word = word[:-1]
-    if inflected := _INFLECTED.fullmatch(word):
-        word = inflected[1]
-        if len(word) > 3 and word[-1] == word[-2] and word[-1] not in "eflosz":
-            return word[:-1]
-        return word + "e" if _SHORT_SYLLABLE.fullmatch(word) else word
-    if len(word) > 3 and word.endswith("e") and not _SHORT_SYLLABLE.fullmatch(word[:-1]):
-        return word[:-1]
-    return word
+def _sense(
+    sounds: Sequence[str], texts: list[str], offer: str | None = None
+) -> tuple[_Sense, list[str]]:
+    return _Sense(tuple(sounds), frozenset(tokenise(" ".join(texts))), offer), texts
 
 
 class Lexicon:
@@ -139,7 +110,7 @@ class Lexicon:
         self._rows = {word: row for row, word in enumerate(stems)}
         self._vectors = vectors
         self._filler = frozenset(wordings["filler"])
-        self._empty = self._filler | _PLACING.difference(wordings["weak"]) | {","}
+        self._empty = self._filler | PLACING.difference(wordings["weak"]) | {","}
         self._weak = frozenset(map(stem, wordings["weak"]))
         self._people = frozenset(map(stem, wordings["people"]))
         self._foreign = frozenset(
@@ -150,9 +121,9 @@ class Lexicon:
         )
         self._everything = tuple(wordings["combinations"]["everything"])
 
-        senses = [(_Sense((name,)), [name, *wordings["sounds"].get(name, ())]) for name in names]
-        senses += [(_Sense(tuple(v)), [text]) for text, v in wordings["combinations"].items()]
-        senses += [(_Sense((), offer), texts) for offer, texts in wordings["unknown"].items()]
+        senses = [_sense([name], [name, *wordings["sounds"].get(name, ())]) for name in names]
+        senses += [_sense(sounds, [text]) for text, sounds in wordings["combinations"].items()]
+        senses += [_sense((), texts, offer) for offer, texts in wordings["unknown"].items()]
         self._senses = [sense for sense, _ in senses]
         tokens = [tokenise(text) for _, texts in senses for text in texts]
         phrases = [self._stems(words) for words in tokens]
@@ -160,9 +131,9 @@ class Lexicon:
         self._sense_starts = np.cumsum([0, *counts[:-1]])
         self._sense_of = np.repeat(np.arange(len(senses)), counts)
         self._refused = np.array([not sense.sounds for sense in self._senses])
-        self._linked = np.array([not _LISTING.isdisjoint(words) for words in tokens])
+        self._linked = np.array([not LISTING.isdisjoint(words) for words in tokens])
         self._spellings = frozenset(word for words in tokens for word in words).union(
-            wordings["weak"], _NEGATING
+            wordings["weak"], NEGATING
         )
         self._exact = {
             "".join(phrase): self._senses[sense]
@@ -210,14 +181,14 @@ class Lexicon:
         unwanted: list[str] = []
         negated = False
         for index, part in enumerate(self._parts(text)):
-            negations = _NEGATING.intersection(part.links)
+            negations = NEGATING.intersection(part.links)
             if negations == {"but"}:  # "all but music", yet "quiet but steady rain"
                 negated = not negated and (index == 0 or bool(wanted))
             elif negations:
                 negated = True
-            elif not _AFFIRMING.isdisjoint(part.links + part.words):
+            elif not AFFIRMING.isdisjoint(part.links + part.words):
                 negated = False
-            sounds = self._understand(part.words)
+            sounds = self._understand(part.words) or self._spot(part.words)
             if not sounds and (negated or not self._is_description(part.words)):
                 raise self._refusal(" ".join(part.words or part.links))
             (unwanted if negated else wanted).extend(sounds)
@@ -233,12 +204,9 @@ class Lexicon:
 
     def _parts(self, text: str) -> list[_Part]:
         """Cuts a query at its connecting words, except those inside one sound's wording."""
-        text = text.casefold().replace("\u2019", "'")
-        for idiom, plain in _IDIOMS:
-            text = idiom.sub(plain, text)
         pieces = [_Part([], [])]
-        for word in (word for token in tokenise(text) for word in self._respell(token)):
-            if word in _LISTING or word in _NEGATING:
+        for word in (word for token in tokenise(plain(text)) for word in self._respell(token)):
+            if word in LISTING or word in NEGATING:
                 if not self._filler.issuperset(pieces[-1].words):
                     pieces.append(_Part([], []))
                 pieces[-1].links.append(word)
@@ -254,10 +222,10 @@ class Lexicon:
 
     def _continues(self, part: _Part, piece: _Part) -> bool:
         """Whether the two name one sound, as "pots and pans" and "dog barking and growling" do."""
-        if not _LISTING.issuperset(piece.links):
+        if not LISTING.issuperset(piece.links):
             return False
         whole = part.words + piece.links + piece.words
-        if piece.words and not _LISTING.isdisjoint(self._content(whole)):
+        if piece.words and not LISTING.isdisjoint(self._content(whole)):
             scores = self._scores(whole)
             if scores[self._linked].max() >= max(_CERTAIN, scores.max()):
                 return True
@@ -269,7 +237,7 @@ class Lexicon:
     def _understand(self, words: list[str]) -> tuple[str, ...]:
         """The sounds that one part names, or none. What follows "on" or "over" is the setting."""
         whole = self._match(words)
-        head = list(takewhile(lambda word: word not in _PLACING, words))
+        head = list(takewhile(lambda word: word not in PLACING, words))
         if not self._content(head) or head == words:
             return whole.sounds
         if self._is_description(head):
@@ -278,6 +246,31 @@ class Lexicon:
         else:
             tail_matters = whole.score >= _CERTAIN
         return whole.sounds if tail_matters else self._match(head).sounds
+
+    def _spot(self, words: list[str]) -> tuple[str, ...]:
+        """The sounds of the wording that leads a sentence, as in "rain drumming on a tin roof"."""
+        head = len(list(takewhile(lambda word: word not in PLACING, words)))
+        places = [index for index, word in enumerate(words) if word not in self._empty]
+        found = []
+        for first, start in enumerate(place for place in places if place < head):
+            for end in places[first : first + _LONGEST_WORDING]:
+                stems = self._stems(words[start : end + 1])
+                strong = sum(word not in self._weak and word not in self._people for word in stems)
+                sense = self._exact.get("".join(stems))
+                if sense and strong and self._stands(sense, words, start, end):
+                    found.append((strong, -start, sense.sounds))
+        return max(found)[2] if found else ()
+
+    def _stands(self, sense: _Sense, words: list[str], start: int, end: int) -> bool:
+        """Whether the wording at those words keeps its sense among the others."""
+        if not sense.sounds:  # A "spaceship engine" is no engine that it knows.
+            return True
+        if start == end and words[end].endswith(("ing", "ed")):  # "Exhausted" is no exhaust.
+            return words[end] in sense.spellings
+        if start and stem(words[start - 1]) in self._subjects:  # "rain wind", "toilet paper"
+            return False
+        rest = takewhile(lambda word: stem(word) not in self._weak, words[end + 1 :])
+        return not is_modifier(words[end], list(rest))
 
     def _match(self, words: list[str]) -> _Match:
         """Tries the sounds' names, then the wordings as they are, then the closest wording."""

@@ -2,13 +2,13 @@
 
     python benchmarks/authors.py mmaudiosep|audiosep CHECKOUT FOLDER AUDIO [VIDEO]
 
-It prints the seconds of each job as JSON, with the models loaded and warm. It needs the
-checkout's own requirements, and nothing of mmsep.
+Once the models are loaded and warm it prints a line. It then reads the names of jobs, and prints
+the seconds of each. It needs the checkout's own requirements, and nothing of mmsep.
 """
 
-import json
 import sys
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
 from unittest import mock
 
@@ -29,12 +29,6 @@ BIGVGAN = {
     "use_bias_at_final": False,
     "use_tanh_at_final": False,
 }
-
-
-def timed(job):
-    began = time.perf_counter()
-    job()
-    return time.perf_counter() - began
 
 
 def mmaudiosep(folder, audio, video):
@@ -83,10 +77,7 @@ def mmaudiosep(folder, audio, video):
         ).float().cpu()
 
     job("warm", video if DEVICE == "cuda" else None, steps=1)
-    return {
-        "text": timed(lambda: job("footsteps", None)),
-        "picture": timed(lambda: job("a door", video)),
-    }
+    return {"text": lambda: job("footsteps", None), "picture": lambda: job("a door", video)}
 
 
 def audiosep(_, audio):
@@ -101,15 +92,17 @@ def audiosep(_, audio):
         net.chunk_inference({"mixture": mixture[None, None].to(DEVICE), "condition": condition})
 
     job(6)
-    return {"audiosep": timed(lambda: job(None))}
+    return {"audiosep": lambda: job(None)}
 
 
 if __name__ == "__main__":
     model, checkout, folder, *media = sys.argv[1:]
     sys.path.insert(0, checkout)
-    with torch.inference_mode():
-        print(
-            json.dumps(
-                {"mmaudiosep": mmaudiosep, "audiosep": audiosep}[model](Path(folder), *media)
-            )
-        )
+    answers = sys.stdout
+    with torch.inference_mode(), redirect_stdout(sys.stderr):
+        jobs = {"mmaudiosep": mmaudiosep, "audiosep": audiosep}[model](Path(folder), *media)
+        print("ready", file=answers, flush=True)
+        for name in sys.stdin:
+            began = time.perf_counter()
+            jobs[name.strip()]()
+            print(time.perf_counter() - began, file=answers, flush=True)

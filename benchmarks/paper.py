@@ -4,6 +4,8 @@
 
 The videos have sound, and are laid end to end: 20 s in all, and over 8 s in the first. FOLDER keeps
 the seeded weights and a daemon's home, 22 GB, and gets a plot. The machine must be otherwise idle.
+Our jobs and the authors' take turns, so that a change in the machine's pace falls on both. Holding
+both takes 20 GB of memory.
 """
 
 import argparse
@@ -12,7 +14,11 @@ import os
 import subprocess
 import sys
 import time
+from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
+from subprocess import PIPE
 
 import av
 import numpy as np
@@ -66,10 +72,31 @@ def lay_out(videos, path):
     return segments
 
 
+class Authors(ExitStack):
+    """Their models, each waiting in a process of its own."""
+
+    def __init__(self, python):
+        super().__init__()
+        self.python, self.processes, self.seconds = python, {}, defaultdict(list)
+
+    def load(self, model, *arguments):
+        command = [self.python, Path(__file__).with_name("authors.py"), model, *arguments]
+        process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True)
+        self.processes[model] = self.enter_context(process)
+        if not process.stdout.readline():
+            sys.exit(f"The authors' {model} did not start.")
+
+    def time(self, model, job):
+        if process := self.processes.get(model):
+            print(job, file=process.stdin, flush=True)
+            self.seconds[job].append(float(process.stdout.readline()))
+            print(f"The authors' {job}: {self.seconds[job][-1]:.3f} s")
+
+
 class Bench:
-    def __init__(self, client, audio, picture):
-        self.client, self.audio, self.picture = client, audio, picture
-        self.seconds, self.targets = {}, {}
+    def __init__(self, client, authors, audio, picture):
+        self.client, self.authors, self.audio, self.picture = client, authors, audio, picture
+        self.seconds, self.targets = defaultdict(list), {}
 
     def run(self, name, submit):
         processes = [psutil.Process(self.client.status().pid)]
@@ -80,9 +107,9 @@ class Bench:
             peak = max(peak, sum(process.memory_info().rss for process in processes))
             time.sleep(0.005 + min(0.2, (time.perf_counter() - began) / 200))
         result = job.wait()
-        self.seconds[name] = time.perf_counter() - began
+        self.seconds[name].append(seconds := time.perf_counter() - began)
         self.targets[name] = soundfile.read(result.stems[0].path)[0]
-        print(f"{name}: {self.seconds[name]:.3f} s on {result.device}, {peak / 2**30:.1f} GiB")
+        print(f"{name}: {seconds:.3f} s on {result.device}, {peak / 2**30:.1f} GiB")
 
     def separate(self, name, query, **options):
         options = {"model": "large", "end": 8} | options
@@ -100,8 +127,11 @@ class Bench:
 
     def prompts(self):
         self.forget_picture()
-        self.separate("text", "footsteps")
+        for query in ("rain", "a crowd", "footsteps"):
+            self.separate("text", query)
+            self.authors.time("mmaudiosep", "text")
         self.separate("first", "a door", video=self.picture)
+        self.authors.time("mmaudiosep", "picture")
         self.separate("second", "a voice", video=self.picture)
         self.separate("third", "traffic", video=self.picture)
         self.separate("resynth", "birds", video=self.picture, render="resynth")
@@ -120,6 +150,7 @@ class Bench:
     def audiosep(self):
         self.separate("warming", "dog", model="any-text")
         self.separate("audiosep", "dog bark", model="any-text", end=60)
+        self.authors.time("audiosep", "audiosep")
 
     def long(self):
         self.forget_picture()
@@ -132,17 +163,9 @@ class Bench:
         )
 
 
-def authors(python, model, checkout, *arguments):
-    script = Path(__file__).with_name("authors.py")
-    command = [python, script, model, checkout, *arguments]
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-    seconds = json.loads(output.splitlines()[-1])
-    print(f"The authors' code, in seconds: {seconds}")
-    return seconds
-
-
 def compare(ours, theirs):
     """Their code keeps nothing between prompts, so each with picture costs the same."""
+    ours, theirs = ({name: median(runs) for name, runs in side.items()} for side in (ours, theirs))
     if "third" in ours:
         ours["three prompts"] = ours["first"] + ours["second"] + ours["third"]
     if "picture" in theirs:
@@ -181,23 +204,22 @@ def main():
     args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     folder = args.folder.absolute()
-    os.environ["MMSEP_HOME"] = str(folder / "home")
+    os.environ.update(MMSEP_HOME=str(folder / "home"), MMSEP_IDLE_S="86400")
     install(folder)
-    audio, theirs = folder / "sound.wav", {}
-    with Client() as client:
-        bench = Bench(client, audio, lay_out(args.videos, audio))
+    audio = folder / "sound.wav"
+    with Client() as client, Authors(args.python) as authors:
+        bench = Bench(client, authors, audio, lay_out(args.videos, audio))
+        if args.mmaudiosep:
+            authors.load("mmaudiosep", args.mmaudiosep, folder / "large", audio, args.videos[0])
+        if args.audiosep:
+            authors.load("audiosep", args.audiosep, folder, audio)
         try:
             bench.warm()
             for part in args.only:
                 getattr(bench, part)()
         finally:
             client.stop()
-    if args.mmaudiosep:
-        inputs = folder / "large", audio, args.videos[0]
-        theirs |= authors(args.python, "mmaudiosep", args.mmaudiosep, *inputs)
-    if args.audiosep:
-        theirs |= authors(args.python, "audiosep", args.audiosep, folder, audio)
-    if pairs := compare(bench.seconds, theirs):
+    if pairs := compare(bench.seconds, authors.seconds):
         plot(pairs, folder / "speed.png")
 
 

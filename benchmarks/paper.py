@@ -25,6 +25,7 @@ import numpy as np
 import psutil
 import seeded_model
 import soundfile
+from machine import print_pace
 from PIL import Image, ImageDraw, ImageFont
 
 import audiosep_files
@@ -120,6 +121,7 @@ class Bench:
 
     def warm(self):
         """Loads every network. A GPU also records its graphs, and gets its batches' memory."""
+        self.forget_picture()
         self.separate("cold, text, one step", "warm", steps=1)
         on_gpu = self.client.status().device == "cuda"
         picture = self.picture if on_gpu else [Segment(self.picture[0].path, 0.0, 0, 0.1)]
@@ -128,6 +130,7 @@ class Bench:
     def prompts(self):
         self.forget_picture()
         for query in ("rain", "a crowd", "footsteps"):
+            self.separate("draft text", query, draft=True)
             self.separate("text", query)
             self.authors.time("mmaudiosep", "text")
         self.separate("first", "a door", video=self.picture)
@@ -137,7 +140,6 @@ class Bench:
         self.separate("resynth", "birds", video=self.picture, render="resynth")
 
     def draft(self):
-        self.separate("draft text", "footsteps", draft=True)
         self.separate("Euler text", "footsteps", steps=DRAFT_STEPS)
         self.separate("Euler first", "a door", video=self.picture, steps=DRAFT_STEPS)
         self.forget_picture()
@@ -216,6 +218,7 @@ def main():
         try:
             bench.warm()
             for part in args.only:
+                print_pace()
                 getattr(bench, part)()
         finally:
             client.stop()

@@ -1,9 +1,9 @@
 """Speed and memory of the built-in model: each feature through each interface, cold and warm.
 
-    python benchmarks/speed.py [--full]
+    python benchmarks/speed.py [--full] [--through INTERFACE...]
 
 It needs 4 GB of temporary disk space, and an otherwise idle machine. `--full` adds an hour of each
-feature and a minute of 4K, which take over an hour.
+feature and a minute of 4K, which take 15 GB, and about 20 minutes through each interface.
 """
 
 import argparse
@@ -22,6 +22,7 @@ import psutil
 import seeded_model  # noqa: F401 (puts the tests' helpers on the path)
 import soundfile
 from interfaces import Work, command_line, osc_bridge, python, reaper_companion, shell
+from machine import print_pace
 
 import helpers
 from mmsep_clients import Client, MmsepError
@@ -29,6 +30,7 @@ from mmsep_clients.cli.demo import RATE, rain, siren
 from videos import write_video
 
 SMALL, UHD = (640, 360), (3840, 2160)
+INTERFACES = ("shell", "python", "osc", "reaper")
 
 
 @cache
@@ -80,7 +82,7 @@ def timed(action, repeats=5):
     return statistics.median(seconds)
 
 
-def table(client, folder, full):
+def table(client, folder, full, through):
     """A cold run starts the daemon. No run finds its picture's features in the cache."""
     output = folder / "stems"
 
@@ -93,12 +95,12 @@ def table(client, folder, full):
         return f"{timed(partial(interface, work, output), 1):.2f}"
 
     with osc_bridge(output) as osc:
-        interfaces = command_line, python, osc, reaper_companion
-        print("| Seconds | Command line | Python | OSC | Reaper companion |\n|---|---|---|---|---|")
+        known = dict(zip(INTERFACES, (command_line, python, osc, reaper_companion), strict=True))
+        print(f"| Seconds | {' | '.join(through)} |\n|---|{'---|' * len(through)}")
         for name, work in works(folder, full):
             cold = name in ("Separate 2 s, mono", "Foley 2 s, 360p")
             for start in (True, False)[not cold :]:
-                figures = " | ".join(run(interface, work, start) for interface in interfaces)
+                figures = " | ".join(run(known[interface], work, start) for interface in through)
                 print(f"| {name}{', cold' * start} | {figures} |")
 
 
@@ -154,17 +156,21 @@ def waits(client, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--full", action="store_true")
-    full = parser.parse_args().full
+    parser.add_argument("--through", nargs="+", choices=INTERFACES, default=INTERFACES)
+    args = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ["MMSEP_HOME"] = str(folder / "home")
         client = Client()
         try:
-            table(client, folder, full)
+            print_pace()
+            table(client, folder, args.full, args.through)
+            print_pace()
             waits(client, folder)
             for seconds in (360, 3600):
                 long_job(client, recording(folder, seconds), folder)
+            print_pace()
         finally:
             client.stop()
 

@@ -173,7 +173,7 @@ def compare(ours, theirs):
     if "picture" in theirs:
         theirs |= dict.fromkeys(("first", "second", "resynth", "draft first"), theirs["picture"])
         theirs |= {"three prompts": 3 * theirs["picture"], "draft text": theirs["text"]}
-    pairs = {name: (ours[name], theirs[name]) for name in ours if name in theirs}
+    pairs = {name: (ours[name], theirs[name]) for name in TITLES if name in ours and name in theirs}
     for name, (own, other) in pairs.items():
         print(f"{name}: {own:.2f} s against {other:.2f} s, {other / own:.1f}x")
     return pairs
@@ -189,7 +189,7 @@ def plot(pairs, path):
         for index, (who, colour) in enumerate([("mmsep", "#1668b3"), ("authors", "#b5b5b5")]):
             top, right = 40 * row + 8 + 16 * index, 210 + scale * pair[index]
             pen.rectangle((210, top, right, top + 13), colour)
-            pen.text((right + 6, top), f"{who} {pair[index]:.3g} s", "black", font)
+            pen.text((right + 6, top), f"{who} {float(f'{pair[index]:.3g}'):g} s", "black", font)
     image.quantize(32).save(path, optimize=True)
 
 

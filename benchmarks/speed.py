@@ -3,7 +3,7 @@
     python benchmarks/speed.py [--full] [--through INTERFACE...]
 
 It needs 4 GB of temporary disk space, and an otherwise idle machine. `--full` adds an hour of each
-feature and a minute of 4K, which take 15 GB, and about 20 minutes through each interface.
+feature and a minute of 4K, which take 15 GB, and up to 40 minutes through each interface.
 """
 
 import argparse
